@@ -144,7 +144,7 @@ def wall() -> None:
 
 def llama() -> None:
     """The main job with every real packet, and shrunk."""
-    for scale in "auto", 1:
+    for scale in 630, 1:
         result = run_virtual("--topo", "leafspine", "--model", "llama70b", "--scale", scale)
         summary = result.summary
         print(

@@ -4,6 +4,7 @@ format: 1
 settings:
   topo: leafspine
   clock: virtual
+  scale: 200 # storage is a matter of load, which shrinking keeps
   dp: 64
   iterations: 4
   checkpoint_every: 2

@@ -8,4 +8,3 @@ header: queue_packets:24, hops:8
 model: incast
 size: 16MiB
 clock: virtual
-scale: 1

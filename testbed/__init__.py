@@ -16,7 +16,7 @@ from testbed.errors import Error, InputError, RunError
 if TYPE_CHECKING:
     from testbed.results.run import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Ack", "CongestionControl", "Error", "Hop", "InputError", "RunError", "load", "run"]
 
 
@@ -26,13 +26,15 @@ def run(
     out: str | os.PathLike[str] | None = None,
     **settings: object,
 ) -> Run:
-    """Run an experiment, and give its results. Keywords are the flags, and override the experiment file."""
+    """Run an experiment, and give its results. Keywords are the flags, and override a file or a run."""
     from testbed.experiment import session
     from testbed.experiment.settings import Settings
 
     base = Settings.of() if experiment is None else Settings.read(Path(experiment).expanduser())
     folder = None if out is None else Path(out).expanduser()
-    return session.execute(session.start(base.replace(**settings), folder))
+    setup = session.start(base.replace(**settings), folder)
+    finished = session.execute(setup)
+    return session.execute_twin(setup) if session.owes_twin(setup, finished) else finished
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

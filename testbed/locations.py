@@ -9,20 +9,21 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from testbed import inputs
 from testbed.errors import InputError, quote, suggest
-
-_PACKAGE = Path(__file__).resolve().parent
 
 
 def bundled(folder: str) -> Path:
     """One of the top-level data folders: `p4src`, `topologies`, `workloads` or `examples`."""
-    packaged = _PACKAGE / "data" / folder
-    return packaged if packaged.is_dir() else _PACKAGE.parent / folder
+    return inputs.BUNDLED / folder
 
 
 def presets(folder: str, suffix: str) -> dict[str, Path]:
-    """The bundled files of one kind, by name."""
-    return {path.name.removesuffix(suffix): path for path in sorted(bundled(folder).glob(f"*{suffix}"))}
+    """The bundled files of one kind, by name. A run that is repeated has its own copies of some."""
+    record = inputs.active()
+    places = bundled(folder), *([record.presets[folder]] if record and folder in record.presets else ())
+    files = (path for place in places for path in sorted(place.glob(f"*{suffix}")))
+    return {path.name.removesuffix(suffix): path for path in files}
 
 
 def find(what: str, name: str, folder: str, suffix: str, other_names: Iterable[str] = ()) -> Path:

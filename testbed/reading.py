@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -12,7 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 import yaml
 
-from testbed import units
+from testbed import inputs, units
 from testbed.errors import InputError, quote, suggest
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 1_000_000  # with aliases expanded
 MAX_JSON_VALUES = 2_000_000
 
+_PIECE_BYTES = 2**20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _FENCED = re.compile(r"(\s*)```[\w+-]*[ \t]*(\n.*\n)```\s*", re.DOTALL)
 _JSON_STRING = r'("(?:[^"\\\n]|\\.)*"?)'
@@ -31,14 +33,20 @@ _JSON_COMMENT = r"(?://|#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)"
 
 
 def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
-    """A file's content, or an error that says why not."""
+    """A file's content, or an error that says why not. This is where a run's inputs are recorded."""
+    record = inputs.active()
+    data = record.recall(path) if record else None
     try:
-        with path.open("rb") as file:
-            data = file.read(limit_bytes + 1)
+        if data is None:
+            with path.open("rb") as file:
+                # In pieces, since one read takes as much memory as it asks for.
+                pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
+                data = b"".join(itertools.islice(pieces, limit_bytes // _PIECE_BYTES + 1))
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}.") from None
     if len(data) > limit_bytes:
         raise InputError(f"{path}: is larger than the limit of {limit_bytes // 2**20} MiB.")
+    inputs.keep(path, data)
     return data
 
 

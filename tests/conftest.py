@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from testbed import inputs
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -21,3 +23,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the public sample files in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def bundled_copy(tmp_path, monkeypatch):
+    """Bundled files that a test may edit."""
+    for folder in ("p4src", "topologies", "workloads"):
+        shutil.copytree(inputs.BUNDLED / folder, tmp_path / "bundled" / folder)
+    monkeypatch.setattr(inputs, "BUNDLED", tmp_path / "bundled")
+    return tmp_path / "bundled"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -63,7 +64,8 @@ class Agent:
         self._runner = Runner(job, [host], self, watch, lambda *started: supervisor.send(Started(*started)))
         self._status_period_s = max(_LEAST_STATUS_PERIOD_S, len(job.hosts) / _STATUSES_PER_S)
         self._epoch_s = 0.0
-        self._timers: list[tuple[float, int]] = []
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
         self._steps: list[StepRecord] = []
         self._due_s: float | None = None  # of the timer or the note that is being handled
         self._late_s = self._late_until_s = 0.0
@@ -80,8 +82,8 @@ class Agent:
         self._count_lateness()
         self._mail.post(host, SIGNAL, token)
 
-    def call_at(self, time_s: float, token: int) -> None:
-        heapq.heappush(self._timers, (time_s + self._epoch_s, token))
+    def call_at(self, time_s: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (time_s + self._epoch_s, next(self._order), action))
 
     def record(self, record: StepRecord) -> None:
         self._steps.append(record)
@@ -101,8 +103,8 @@ class Agent:
         status_s = 0.0
         while not self._stopped:
             while self._timers and self._timers[0][0] <= time.monotonic():
-                self._due_s, token = heapq.heappop(self._timers)
-                self._runner.timer(token)
+                self._due_s, _, action = heapq.heappop(self._timers)
+                action()
             self._due_s = None
             now_s = time.monotonic()
             if now_s >= status_s or self._runner.done != self._said_done:

@@ -89,7 +89,7 @@ class _RoceTransport(Transport):
 
     def health(self) -> Health:
         driver = self._card.health()
-        notes = tuple(roce_records.unusable_frames([self._card.transport.counts()]))
-        return Health(
-            driver.socket_drops, driver.oversize_drops, driver.lateness_sum_s / max(1, driver.frames), notes
-        )
+        counts = self._card.transport.counts()._replace(foreign=0)  # those are for the kernel
+        notes = tuple(f"warning: {sentence}" for sentence in roce_records.unusable_frames(counts))
+        late_s = driver.lateness_sum_s / max(1, driver.frames)
+        return Health(driver.socket_drops, driver.oversize_drops, late_s, notes, counts.refused)

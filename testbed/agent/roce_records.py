@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from testbed.engine.transport import Echo, FlowCounts, TransportCounts
+from testbed.fabric.switches import CHECKSUM_ADVICE
 from testbed.plan.job import Job
 from testbed.results.records import FlowTotals, InBandRecord, UserSample
 
@@ -35,15 +36,16 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
             )
 
 
-def unusable_frames(counts: Iterable[TransportCounts]) -> list[str]:
-    """Sentences on the RoCE frames that reached a host and were of no use to it."""
-    totals = TransportCounts(*map(sum, zip(TransportCounts(0, 0, 0, 0), *counts, strict=True)))
-    sentences = (
-        (totals.misdelivered, "RoCE frames reached a host that they were not meant for."),
+def unusable_frames(counts: TransportCounts) -> list[str]:
+    """Sentences on the frames that reached a host and were of no use to it."""
+    reasons = (
+        (counts.foreign, "that were not RoCE. The program must take off the headers that it puts on."),
+        (counts.misdelivered, "whose MAC address, IP address or queue pair was not theirs."),
         (
-            totals.damaged,
-            "RoCE frames arrived damaged. A program that adds or removes bytes after the UDP header must "
-            "change the UDP length to match.",
+            counts.damaged,
+            "that were cut short or damaged. A program that adds or removes bytes after the UDP header must "
+            "change the IPv4 and UDP lengths to match.",
         ),
+        (counts.bad_checksum, f"for a wrong checksum. {CHECKSUM_ADVICE}"),
     )
-    return [f"{count:,} {sentence}" for count, sentence in sentences if count]
+    return [f"Hosts refused {count:,} frames {reason}" for count, reason in reasons if count]

@@ -1,7 +1,7 @@
 """Runs some hosts' share of a job. It does no I/O and reads no clock: a `World` does both for it.
 
-An agent has one runner for its own host, and the virtual clock has one for all hosts. Messages, signals and
-timers are named by tokens: whole numbers below 2**63 that mean the same to every runner of the job.
+An agent has one runner for its own host, and the virtual clock has one for each job. Messages and
+signals are named by tokens: whole numbers below 2**63 that mean the same to every runner of the job.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from testbed.plan.job import Job, When
@@ -29,8 +30,8 @@ class World(Protocol):
     def signal(self, host: str, token: int) -> None:
         """Have another runner's host get `signalled(token)`, without using the fabric."""
 
-    def call_at(self, time_s: float, token: int) -> None:
-        """Have this runner get `timer(token)`. The time may have passed."""
+    def call_at(self, time_s: float, action: Callable[[], None]) -> None:
+        """Call `action` then. The time may have passed."""
 
     def record(self, record: StepRecord) -> None:
         """Keep a finished step."""
@@ -223,8 +224,7 @@ class Runner:
             self._finish(step, iteration, start_s, self._world.now())
             self._drain()
 
-    def timer(self, token: int) -> None:
-        """A time that was asked for has come."""
+    def _timer(self, token: int) -> None:
         if token == self._resume_timer:
             self._resume_timer = None
             self.start()
@@ -264,7 +264,7 @@ class Runner:
 
     def _set_timer(self, time_s: float) -> int:
         self._timers += 1
-        self._world.call_at(time_s, self._timers)
+        self._world.call_at(time_s, partial(self._timer, self._timers))
         return self._timers
 
     def _template(self, iteration: int) -> tuple[dict[int, int], list[int], int]:

@@ -22,6 +22,7 @@ from testbed.errors import Error, RunError
 from testbed.fabric import linux
 from testbed.fabric.children import start_python
 from testbed.plan.job import Job
+from testbed.usercode import Scripting
 
 # Called once before the agents fork. What it returns is called in each agent, inside its host's namespace.
 Preparation = Callable[[Job, Mapping[str, int], Mail], Callable[[str], Transport]]
@@ -35,6 +36,7 @@ class Assignment:
     namespaces: Mapping[str, int]  # each host's network namespace, as a descriptor
     watch: Collection[int]
     prepare: Preparation
+    scripting: Scripting
 
 
 class Team:
@@ -95,8 +97,9 @@ def _act(
     try:
         Path("/proc/self/comm").write_text(f"agent {host}")
         linux.enter_network(assignment.namespaces[host])
-        agent = Agent(assignment.job, host, assignment.watch, open_transport(host), mail, supervisor)
-        agent.run()
+        with assignment.scripting.applied(host):
+            agent = Agent(assignment.job, host, assignment.watch, open_transport(host), mail, supervisor)
+            agent.run()
         signal.pause()
     except Error as error:
         supervisor.send(error)

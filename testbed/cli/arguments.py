@@ -38,8 +38,6 @@ def settings_from(args: argparse.Namespace) -> Settings:
     if file is None:
         return Settings.of(**flags)
     path = Path(os.path.expanduser(file))
-    if os.path.isfile(path / "experiment.yaml"):  # a run folder
-        path /= "experiment.yaml"
     if not os.path.exists(path):
         _refuse_missing_flag(str(file))
     return Settings.read(path).replace(**flags)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from testbed.errors import InputError
 from testbed.report import comparison, document
+from testbed.report.groups import groups_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print the table, and write the page."""
     folders = [folder.expanduser() for folder in args.folders]
-    groups = comparison.groups_in(folders)
+    groups = groups_in(folders)
     if sum(len(group.runs) for group in groups) < 2:
         raise InputError(f"{folders[0]}: is one run. Name at least two, or a folder that holds several.")
     path = document.page_path(args.out or folders[0].absolute().parent, "compare.html")

@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from testbed import topology, units
+from testbed import outputs, units
 from testbed.cli import arguments
 from testbed.errors import InputError
-from testbed.experiment.prepare import DEFAULT_TOPOLOGY, make_plan
+from testbed.experiment.prepare import load_topology, make_plan
 from testbed.report import pages, perfetto
 from testbed.results import files
 from testbed.results.summary import open_summed_up
@@ -53,7 +53,8 @@ def _perfetto(args: argparse.Namespace) -> str:
     """a run's time line and ports, for ui.perfetto.dev"""
     finished = open_summed_up(args.folder)
     path = args.out or finished.folder / "trace.json"
-    perfetto.write(finished, path)
+    with outputs.replacing(path):
+        perfetto.write(finished.at_true_size, path)
     return f"Wrote {path}. Open it at ui.perfetto.dev."
 
 
@@ -85,9 +86,10 @@ def _simai(args: argparse.Namespace) -> str:
     from testbed.workload.gpus import GPUS
 
     settings, path = arguments.settings_from(args), args.out or Path("simai-topology.txt")
-    fabric, gpu = topology.load(settings.run.topo or DEFAULT_TOPOLOGY), GPUS[settings.workload.gpu]
+    fabric, gpu = load_topology(settings), GPUS[settings.workload.gpu]
     path.parent.mkdir(parents=True, exist_ok=True)
-    simai.write(fabric, path, gpu.name, gpu.scale_up_bps)
+    with outputs.replacing(path):
+        simai.write(fabric, path, gpu.name, gpu.scale_up_bps)
     return f"Wrote {path}."
 
 
@@ -101,5 +103,6 @@ def _fio(args: argparse.Namespace) -> str:
     except InputError as error:
         raise InputError(f"--rank: {error}") from None
     path = args.out or Path(f"rank{rank}.fio")
-    files.write_text(path, fio.job(planned, rank))
+    with outputs.replacing(path):
+        files.write_text(path, fio.job(planned, rank))
     return f"Wrote {path}. Run it with fio in a folder on the drive to test."

@@ -10,11 +10,11 @@ import json
 import os
 from pathlib import Path
 
-from testbed import topology
+from testbed import inputs
 from testbed.cli import arguments
 from testbed.errors import InputError
 from testbed.experiment import unused
-from testbed.experiment.prepare import make_plan
+from testbed.experiment.prepare import fabric_to_plan, make_plan
 from testbed.experiment.settings import Settings
 from testbed.plan import document
 from testbed.report import plan_text, write_plan
@@ -51,8 +51,10 @@ def run(args: argparse.Namespace) -> int:
 def _search(settings: Settings, as_json: bool) -> str:
     from testbed.plan import search
 
-    fabric = None if settings.run.topo is None else topology.load(settings.run.topo)
-    candidates = search.search(settings.workload, fabric, settings.plan, settings.run.seed)
+    with inputs.recording(settings.record()):
+        candidates = search.search(
+            settings.workload, fabric_to_plan(settings), settings.plan, settings.run.seed
+        )
     if not as_json:
         return search.table(candidates)
     return json.dumps({"format": document.FORMAT, "layouts": [layout.to_json() for layout in candidates]})

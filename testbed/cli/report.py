@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from testbed import report
-from testbed.results import Run
+from testbed.results import Run, summary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Write the report."""
+    summary.resume(args.folder)
     report.write(args.folder)
     print(report.terminal(Run(args.folder)))
     return 0

@@ -10,19 +10,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn
+from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
 from testbed import report, units
 from testbed.cli import arguments
 from testbed.errors import RunError
-from testbed.experiment import session
+from testbed.experiment import duration, session, twin
 from testbed.experiment.setup import Progress, Setup
 from testbed.plan import scaling
+from testbed.plan.job import TRUE_SIZE
+from testbed.results import Run
 
 INVALID = 3
 _LONG_RUN_S = 300
-_VIRTUAL_HOPS_PER_S, _VIRTUAL_STEPS_PER_S = 2e6, 5e4  # a slow machine's, for the warning alone
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,45 +39,63 @@ def run(args: argparse.Namespace) -> int:
     print("\n".join(_opening(setup)), flush=True)
     kept = f"Its partial results are in {setup.folder}"
     try:
-        with progress_bar(setup) as progress:
+        with progress_bar(setup.settings.run.watch) as progress:
             finished = session.execute(setup, progress)
     except RunError as error:
         raise RunError(f"{error}\n{kept}") from None
     except KeyboardInterrupt:
         print(f"\nThe run is incomplete. {kept}", file=sys.stderr)
         raise
-    print(report.terminal(finished))
-    return INVALID if finished.verdict == "invalid" else 0
+    try:
+        if session.owes_twin(setup, finished):
+            print(
+                f"Running the twin, for {_twin_time(setup)}. Ctrl-C skips it, and keeps this run.", flush=True
+            )
+            with progress_bar(False) as progress:
+                session.execute_twin(setup, progress)
+    finally:
+        finished = Run(setup.folder)
+        print(report.terminal(finished))
+    return INVALID if "invalid" in (finished.verdict, finished.at_true_size.verdict) else 0
+
+
+def _twin_time(setup: Setup) -> str:
+    return duration.describe(duration.in_virtual_time(setup, TRUE_SIZE))
 
 
 def _opening(setup: Setup) -> Iterator[str]:
     """What is about to run, and what the user should know before it does."""
     options, scale = setup.settings.run, setup.job.scale
     if options.clock == "virtual":
-        way = "the embedded switch, in virtual time"
-        expected_s = scaling.virtual_packet_hops(setup.plan, scale) / _VIRTUAL_HOPS_PER_S
-        expected_s += len(setup.job.steps) * options.iterations / _VIRTUAL_STEPS_PER_S
+        expected_s = duration.in_virtual_time(setup, scale)
+        way = f"the embedded switch, in virtual time, for {duration.describe(expected_s)}"
     else:
         way = "real BMv2" if setup.switch == "bmv2" else "the embedded switch"
         way += " (BMv2 is not installed)" if options.switch == "auto" and setup.switch != "bmv2" else ""
         expected_s = scaling.wall_time_s(setup.plan, scale)
-    yield f"Running {setup.settings.workload.model} on {setup.topology.name} with {way}."
+    yield f"Running {setup.settings.originals().workload.model} on {setup.topology.name} with {way}."
+    if twin.is_wanted(setup):
+        yield (
+            f"This run can have no twin at true size: {obstacle}."
+            if (obstacle := twin.obstacle(setup))
+            else f"Its twin at true size follows, for {_twin_time(setup)}. --no-twin skips it."
+        )
     notes = (*setup.plan.notes, *setup.job.notes, *setup.programs.notes)
     yield from (note for note in notes if note.startswith("warning: "))
     if expected_s > _LONG_RUN_S:
         yield (
             f"warning: this run may take {units.format_duration(expected_s)}. To shorten it, press Ctrl-C"
-            " and use a larger --scale, or fewer --iterations."
+            " and use a smaller job, fewer --iterations, or a larger --scale."
         )
 
 
 @contextmanager
-def progress_bar(setup: Setup) -> Iterator[Progress]:
+def progress_bar(hidden: bool) -> Iterator[Progress]:
     """A bar on standard error: redrawn on a terminal, and grown left to right in a log."""
-    if setup.settings.run.watch:
+    if hidden:
         yield lambda share: None
     elif sys.stderr.isatty():
-        columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
         with Bar(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
             task = bar.add_task("", total=1.0)
             yield lambda share: bar.update(task, completed=share)

@@ -55,7 +55,7 @@ def _prompt(setup: Setup, out: Path | None, outside: Outside) -> int:
 
     blueprint = replace(blueprint_of(setup), logs=None)
     folders = itertools.chain([out], itertools.repeat(None))
-    with bring_up(blueprint, setup.switch, shrunk=setup.job.scale.bytes > 1) as fabric:
+    with setup.scripting.applied(), bring_up(blueprint, setup.switch, setup.job.scale) as fabric:
 
         def on_this_fabric(claimed: Setup, progress: Progress) -> None:
             with ExitStack() as stack:
@@ -63,11 +63,11 @@ def _prompt(setup: Setup, out: Path | None, outside: Outside) -> int:
 
         def run_workload() -> None:
             claimed = session.claim(setup, next(folders))
-            with progress_bar(claimed) as progress:
-                finished = session.execute(claimed, progress, run=on_this_fabric)
+            with progress_bar(claimed.settings.run.watch) as progress:
+                finished = session.execute(claimed, progress, on_this_fabric, "the shell makes none")
             print(report.terminal(finished))
 
         rates = dict.fromkeys(units.format_rate(shape.rate_bps) for shape in blueprint.shapes.values())
         print(f"{setup.topology.name} is up on the {setup.switch} switch, with links of {', '.join(rates)}.")
         print(*fabric.network.notes, *fabric.switches.health().notes, sep="\n")
-        return Prompt(fabric, fabric.open_doors(outside.listeners), run_workload).failures
+        return Prompt(fabric, fabric.open_doors(outside), run_workload).failures

@@ -8,9 +8,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from testbed import topology, units
+from testbed import units
 from testbed.errors import InputError
-from testbed.experiment.prepare import DEFAULT_TOPOLOGY, make_plan
 from testbed.report import comparison, wording
 from testbed.sweep import cluster, folder, grid, local
 from testbed.sweep.folder import Task
@@ -22,6 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="its folder (default: runs/ and the file's name)"
     )
+    parser.add_argument(
+        "--twin",
+        action=argparse.BooleanOptionalAction,
+        help="give every shrunk run a twin at true size, or none",
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", metavar="N", help="virtual runs at once (default: one for each core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
@@ -29,8 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Run what is not done yet, and sum up all of it."""
-    sweep = grid.read(args.file.expanduser())
-    _check_some_can_start(sweep, args.file)
+    sweep = grid.read(args.file.expanduser(), args.twin)
     out = (args.out or Path("runs", sweep.name)).expanduser()
     tasks, jobs = folder.tasks_of(sweep, out), _jobs(args.jobs)
     with contextlib.ExitStack() as stack:
@@ -45,26 +48,18 @@ def run(args: argparse.Namespace) -> int:
         errors = _follow(stack.enter_context(contextlib.closing(endings)), len(left))
         groups = folder.sum_up(sweep, tasks, errors, out)
     if groups:
-        print(f"{comparison.text(groups)}\n\nPage:  {out / folder.PAGE}")
+        print(f"{comparison.text(groups, sweep.remedy)}\n\nPage:  {out / folder.PAGE}")
     print(f"Table: {out / folder.TABLE}")
     if errors:
         print(
             f"error: {len(errors)} of {len(tasks)} runs failed. The table gives the reasons.", file=sys.stderr
         )
         return 1
-    return 3 if any(run.verdict == "invalid" for group in groups for run in group.runs) else 0
-
-
-def _check_some_can_start(sweep: grid.Sweep, file: Path) -> None:
-    """A point that cannot be planned is a row of the table. If none can be, the file is wrong."""
-    refusals = []
-    for point in sweep.points:
-        try:
-            make_plan(point.settings, topology.load(point.settings.run.topo or DEFAULT_TOPOLOGY))
-            return
-        except InputError as error:
-            refusals.append(error)
-    raise InputError(f"{file}: no run can start: {refusals[0]}")
+    return (
+        3
+        if any("invalid" in (run.verdict, run.at_true_size.verdict) for group in groups for run in group.runs)
+        else 0
+    )
 
 
 def _jobs(text: str | None) -> int:
@@ -79,9 +74,14 @@ def _follow(endings: Iterable[tuple[Task, str | None]], count: int) -> dict[Task
     errors = {}
     for number, (task, error) in enumerate(endings, 1):
         if result := task.result():
-            outcome = f"{wording.show(result.iteration_s)}, {result.verdict}"
+            outcome = result.at_true_size.verdict
+            outcome += (
+                ", shrunk"
+                if result.at_true_size.shrunk
+                else f", {wording.show(result.at_true_size.iteration_s)}"
+            )
         else:
-            errors[task] = error or "it did not finish."
+            errors[task] = error or "one of its files changed while the sweep ran."
             outcome = f"failed: {errors[task]}"
         print(wording.printable(f"[{number}/{count}] {task.name}: {outcome}"), file=sys.stderr)
     return errors

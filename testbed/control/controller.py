@@ -7,6 +7,7 @@ from pathlib import Path
 
 from p4.v1 import p4runtime_pb2
 
+from testbed import usercode
 from testbed.control.client import Client
 from testbed.control.watching import Registers, digest_fields
 from testbed.errors import RunError
@@ -34,6 +35,7 @@ class SwitchHandle:
         found = self.info.tables.named(table)
         self._write(entries.table_entry(self.info, found, match, action, params, priority), Update.INSERT)
         self.has_routes |= found is self._routing_table
+        usercode.made_progress()
 
     def modify(self, table: str, match: Values, action: str, params: Values = (), priority: int = 0) -> None:
         """Change the action of an entry."""
@@ -126,4 +128,4 @@ class Controller:
             try:
                 getattr(self._module, hook)(*arguments)
             except (Exception, SystemExit) as error:
-                raise RunError(f"the controller failed: {hooks.describe(error, self._path)}") from None
+                raise RunError(f"the controller failed: {usercode.describe(error, self._path)}") from None

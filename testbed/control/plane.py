@@ -11,7 +11,7 @@ from testbed.control.cells import RawCells
 from testbed.control.client import Client, NotPrimaryError
 from testbed.control.controller import Controller, SwitchHandle
 from testbed.control.ports import PortCounters, PortSeries, PortTotals
-from testbed.control.routes import RouteTables, RouteWriter
+from testbed.control.routes import RouteTables, RouteWriter, trunks
 from testbed.control.thresholds import Queues, threshold_entries
 from testbed.control.watching import RawValues, Registers, UserSeries, Watcher, digest_subscription
 from testbed.program.entries import entry_key, update_of
@@ -77,6 +77,7 @@ class ControlPlane:
         self._queues = queues
         self._registers = registers
         self._writers: dict[str, RouteWriter] = {}
+        self._avoided: Collection[Link] | None = None
         self._controller: Controller | None = None
         self._listening: set[str] = set()
         self._counters = {
@@ -114,6 +115,7 @@ class ControlPlane:
             for name, given in self._programs.switches.items()
             if given.generate_routes and not handles[name].has_routes
         }
+        self._avoided = None
         self.reroute(())
         for name, client in self._clients.items():
             if name not in self._listening:
@@ -121,7 +123,10 @@ class ControlPlane:
 
     def reroute(self, down: Collection[Link]) -> None:
         """Rewrite the generated routes to avoid these links. Only what changes is written."""
-        tables = RouteTables(self._topology, down)
+        down = trunks(self._topology, down)
+        if down == self._avoided:
+            return
+        self._avoided, tables = down, RouteTables(self._topology, down)
         if down and (own := [name for name in self._clients if name not in self._writers]):
             shown = ", ".join(own[:4]) + (" and others" if len(own) > 4 else "")
             self._note(f"The routes of {shown} were not repaired: they come from your entries or controller.")
@@ -129,6 +134,7 @@ class ControlPlane:
             try:
                 writer.write(tables)
             except NotPrimaryError:
+                self._avoided = None
                 self._note(f"The routes of {name} were not repaired: another controller holds it.")
 
     def poll(self, time_s: float, final: bool = False, ports: bool = True) -> Snapshot:

@@ -12,7 +12,7 @@ from testbed.control.client import Client
 from testbed.program import contract
 from testbed.program.entries import Update, keyed_entry, table_entry, update_of
 from testbed.program.p4info import Message
-from testbed.program.programs import DROP_PORT, Program
+from testbed.program.programs import Program
 from testbed.topology.graph import Host, Link, Topology
 from testbed.topology.routes import Routes, hash_shift
 
@@ -25,9 +25,9 @@ _SWITCH_MAC = "02:00:00:ff:ff:ff"  # no switch looks at it
 
 
 class Hop(NamedTuple):
-    """Where a route leads: to these ports, or with none, nowhere. The last hop knows the host's address."""
+    """Where a route leads: to one of these ports. The last hop knows the host's address."""
 
-    ports: tuple[int, ...] = ()
+    ports: tuple[int, ...]
     mac: str = ""
 
 
@@ -72,13 +72,21 @@ def aggregate(hops: Mapping[int, T]) -> dict[Prefix, T]:
     return table
 
 
+def trunks(topology: Topology, links: Collection[Link]) -> frozenset[Link]:
+    """Those of some links that join two switches. Routes can avoid no others."""
+    return frozenset(link for link in links if link.a in topology.switch and link.b in topology.switch)
+
+
 class RouteTables:
-    """Every switch's routes over the links that are up."""
+    """Every switch's routes over the links that are up.
+
+    A host that is cut off keeps its route, so that its packets are lost at the fault and not in a table.
+    """
 
     def __init__(self, topology: Topology, down: Collection[Link] = ()) -> None:
         self.topology = topology
-        self._routes = Routes(topology, down)
-        self._down = frozenset(down)
+        self._routes = Routes(topology, trunks(topology, down))
+        self._healthy = Routes(topology) if down else self._routes
         self._hosts = {int(IPv4Address(host.ip)): host for host in topology.hosts}
 
     def multipath(self, switch: str) -> dict[Prefix, Hop]:
@@ -100,7 +108,7 @@ class RouteTables:
         for address, host in self._hosts.items():
             ports, mac = self._hop(switch, host)
             if len(ports) > 1:
-                ports = (self._routes.pick(switch, host.name, None).number,)
+                ports = (self._routes_to(switch, host).pick(switch, host.name, None).number,)
             # The host's own address suits a next switch that forwards by it, but prevents aggregation.
             hops[address] = Hop(ports, host.mac if len(self._hosts) <= _HOST_ROUTES_UP_TO else mac)
         return self._table(hops)
@@ -108,21 +116,21 @@ class RouteTables:
     def _table(self, hops: Mapping[int, Hop]) -> dict[Prefix, Hop]:
         if len(self._hosts) > _HOST_ROUTES_UP_TO:
             return aggregate(hops)
-        return {(address, 32): hop for address, hop in hops.items() if hop.ports}
+        return {(address, 32): hop for address, hop in hops.items()}
+
+    def _routes_to(self, switch: str, host: Host) -> Routes:
+        return self._routes if self._routes.next_hops(switch, host.name) else self._healthy
 
     def _hop(self, switch: str, host: Host) -> Hop:
-        ports = self._routes.next_hops(switch, host.name)
-        return Hop(
-            tuple([port.number for port in ports]), host.mac if ports and ports[0].peer == host.name else ""
-        )
+        ports = self._routes_to(switch, host).next_hops(switch, host.name)
+        return Hop(tuple([port.number for port in ports]), host.mac if ports[0].peer == host.name else "")
 
     @cached_property
-    def _blocks(self) -> list[tuple[str | None, Sequence[int]]]:
+    def _blocks(self) -> list[tuple[str, Sequence[int]]]:
         """The largest prefixes whose hosts all hang from one switch, each with that switch."""
-        uplinks = {address: self.topology.uplink(host.name) for address, host in self._hosts.items()}
-        edges = {address: None if port.link in self._down else port.peer for address, port in uplinks.items()}
+        edges = {address: self.topology.uplink(host.name).peer for address, host in self._hosts.items()}
 
-        def split(addresses: Sequence[int]) -> Iterator[tuple[str | None, Sequence[int]]]:
+        def split(addresses: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
             if len({edges[address] for address in addresses}) == 1:
                 yield edges[addresses[0]], addresses
                 return
@@ -175,12 +183,11 @@ class RouteWriter:
     def _action(self, topology: Topology, hop: Hop) -> tuple[str, Mapping[str, object] | Sequence[object]]:
         name = self._client.name
         if self._forwarding:
-            port = hop.ports[0] if hop.ports else DROP_PORT
-            params = {self._forwarding.mac: hop.mac or _SWITCH_MAC, self._forwarding.port: port}
+            params = {self._forwarding.mac: hop.mac or _SWITCH_MAC, self._forwarding.port: hop.ports[0]}
             return self._forwarding.action.preamble.name, params
         if hop.mac:
             return "to_host", (hop.ports[0], hop.mac)
         if len(hop.ports) > 1:
             shift = hash_shift(topology.switch[name].tier)
             return "to_group", (self._first_slots[hop.ports], len(hop.ports), shift)
-        return "to_port" if hop.ports else "drop", hop.ports
+        return "to_port", hop.ports

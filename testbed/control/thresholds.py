@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from testbed.plan.job import TRUE_SIZE, Scale
 from testbed.program import contract
 from testbed.program.entries import default_entry, table_entry
 from testbed.program.options import ProgramOptions, Threshold
@@ -29,18 +30,13 @@ class Queues:
     """How a run emulates its queues."""
 
     of: Callable[[Link], EmulatedPort]
-    shrunk: bool
+    scale: Scale = TRUE_SIZE
 
 
-class _Marking(NamedTuple):
-    least: Threshold
-    most: Threshold
-    probability: float
-
-
-_TRUE_SIZE_MARKING = _Marking(Threshold(0.10), Threshold(0.40), 0.2)  # 210 kB and 839 kB of 2 MiB
-_SHRUNK_MARKING = _Marking(Threshold(0.15), Threshold(0.60), 0.2)
-_SHRUNK_MARKING_PACKETS = 80  # the most buffer that those shares are of: a window is about ten packets
+_MARKING = 0.10, 0.40  # the shares of a buffer between which marking rises: 210 kB and 839 kB of 2 MiB
+_COARSE_MARKING = 0.15, 0.60
+_COARSE_MARKING_PACKETS = 80  # the most buffer that those shares are of: a window is about ten packets
+_MARKING_PROBABILITY = 0.2
 _FLOWLET_GAP = 0.25  # of the time that a full queue takes to drain
 _FRAME_BITS = 8 * 4154
 _CERTAIN = 2**16  # a probability of 1 in ecn.p4
@@ -77,19 +73,16 @@ def _by_port(
 
 
 def _ecn_profile(options: ProgramOptions, link: Link, queues: Queues) -> tuple[int, int, int]:
-    default = _SHRUNK_MARKING if queues.shrunk else _TRUE_SIZE_MARKING
     packets = queues.of(link).buffer_packets
-    usual_packets = min(packets, _SHRUNK_MARKING_PACKETS) if queues.shrunk else packets
-    least, most = (
-        min(
-            round((given or usual).share_of(link.buffer_bytes) * (packets if given else usual_packets)),
-            2**19 - 1,
-        )
-        for given, usual in ((options.ecn_min, default.least), (options.ecn_max, default.most))
-    )
+
+    def depth(given: Threshold | None, fine: float, coarse: float) -> int:
+        usual = queues.scale.blend(fine * packets, coarse * min(packets, _COARSE_MARKING_PACKETS))
+        return min(round(given.share_of(link.buffer_bytes) * packets if given else usual), 2**19 - 1)
+
+    least, most = map(depth, (options.ecn_min, options.ecn_max), _MARKING, _COARSE_MARKING)
     # A threshold that the user gave pushes a default one out of its way.
     least, most = (least, max(least, most)) if options.ecn_min else (min(least, most), most)
-    probability = default.probability if options.ecn_probability is None else options.ecn_probability
+    probability = _MARKING_PROBABILITY if options.ecn_probability is None else options.ecn_probability
     return least, most, round(probability * _CERTAIN / max(1, most - least))
 
 

@@ -68,7 +68,7 @@ def library(name: str, sources: Iterable[Path] = (), text: str = "", flags: Sequ
     for file in (*files, *sorted(headers)):
         digest.update(file.name.encode() + b"\0" + file.read_bytes())
     target = locations.cache("engine") / f"{name}-{digest.hexdigest()[:20]}.so"
-    if not target.exists():
+    if not _is_whole(target):
         try:
             _compile(command, files, text, target)
         except OSError as error:
@@ -92,6 +92,12 @@ def load(path: Path, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
         ) from None
 
 
+def _is_whole(library: Path) -> bool:
+    """A library ends with the hash of the rest. The loader would map a damaged one, and die of a signal."""
+    content = library.read_bytes() if os.access(library, os.R_OK) else b""
+    return hashlib.sha256(content[:-32]).digest() == content[-32:]
+
+
 def _identity(program: str) -> tuple[str, str, int]:
     """What tells one machine's compiler from another's, without the cost of running it."""
     path = os.path.realpath(shutil.which(program) or program)
@@ -102,7 +108,7 @@ def _compile(command: list[str], files: list[Path], text: str, target: Path) -> 
     """The lock spares concurrent runs the same work; the rename keeps half a library from ever being seen."""
     with target.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if target.exists():
+        if _is_whole(target):
             return
         if text:
             target.with_suffix(".c").write_text(text)
@@ -121,5 +127,7 @@ def _compile(command: list[str], files: list[Path], text: str, target: Path) -> 
                 raise RunError(
                     f"{quote(command[0])} could not compile the engine.{hint}\n{done.stderr[:4000]}"
                 )
+            built = output.read_bytes()
+            output.write_bytes(built + hashlib.sha256(built).digest())
             output.replace(target)
         target.with_suffix(".lock").unlink(missing_ok=True)

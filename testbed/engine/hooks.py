@@ -7,11 +7,13 @@ import math
 import numbers
 import struct
 from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
 
+from testbed import usercode
 from testbed.engine import binding
 from testbed.engine.cc import HOOKS, Ack, CongestionControl, read_echo
 from testbed.engine.tuning import QueuePair, Tuning
-from testbed.engine.user_class import describe_failure, load_class
+from testbed.engine.user_class import load_class
 from testbed.errors import RunError, quote
 
 _START, _ACK, _CNP, _LOSS, _TIMER = range(len(HOOKS))
@@ -67,7 +69,7 @@ class Hooks:
         except GeneratorExit:
             raise
         except (Exception, SystemExit) as error:
-            reason = describe_failure(error, self._tuning.options.cc).rstrip(".")
+            reason = usercode.describe(error, Path(self._tuning.options.cc)).rstrip(".")
             self._failure = RunError(f"{reason}, in {HOOKS[hook]} of {self._name(flow)}.")
         except BaseException as error:
             self._failure = error

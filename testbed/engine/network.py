@@ -24,6 +24,7 @@ FRAME_BYTES = 4154  # a full RoCE data frame
 _EVENTS_PER_CALL = 1_000_000  # then Python runs again, and sees Ctrl-C
 _SLOTS_PER_FRAME = 16
 _COARSEST_SLOT_S = 4e-6
+_MOST_CAPTURED_BYTES = 2**31  # of all links: at true size, one link can carry a disk's worth
 _PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 2**18, 1)  # nanoseconds, Ethernet
 
 
@@ -98,6 +99,7 @@ class Network:
         self.port_index = {end: index for index, end in enumerate(self.ends)}
         self._cpu_ends = list((cpu_ports or {}).items())
         self._captures: dict[int, Path] = {}
+        self._captured_bytes = self._cut_frames = 0
 
         frame_s = [8 * FRAME_BYTES / wire.rate_bps for wire in wires.values()] or [1.0]
         grain_s = min(min(frame_s) / _SLOTS_PER_FRAME, _COARSEST_SLOT_S)
@@ -185,15 +187,34 @@ class Network:
         _append(path, _PCAP_HEADER, "wb")
         self._captures[self._link_index(link)] = path
         with self.lock:
-            self.core.link_start_capture(self.address, self._link_index(link))
+            self.core.link_set_captured(self.address, self._link_index(link), True)
 
     def flush_captures(self) -> None:
         """Write the frames that wait in memory."""
         by_link: dict[int, list[bytes]] = {}
         for (link, *header), frame in records(self.take_log(binding.LOG_CAPTURE), "=5I", 3):
+            self._captured_bytes += len(frame)
+            self._cut_frames += len(frame) < header[3]
             by_link.setdefault(link, []).extend((struct.pack("=4I", *header), frame))
         for link, pieces in by_link.items():
             _append(self._captures[link], b"".join(pieces), "ab")
+        if self._captured_bytes > _MOST_CAPTURED_BYTES and by_link:
+            with self.lock:
+                for link in self._captures:
+                    self.core.link_set_captured(self.address, link, False)
+
+    def capture_notes(self) -> Iterator[str]:
+        """What the captures leave out."""
+        self.flush_captures()
+        if self._cut_frames:
+            yield f"In the captures, {self._cut_frames:,} later frames are cut short after their headers."
+        if self._captured_bytes > _MOST_CAPTURED_BYTES:
+            yield f"warning: the captures end early, at their limit of {_MOST_CAPTURED_BYTES // 2**30} GiB."
+
+    def fault_drops(self, link: Link) -> int:
+        """The frames that faults have taken from a link, in both directions."""
+        with self.lock:
+            return self.core.link_fault_drops(self.address, self._link_index(link))
 
     def read_ports(self, new_period: bool = False) -> memoryview:
         """The fields of `PortCounts` for each of `ends`, as one row. A new period resets `depth_max`."""

@@ -63,6 +63,12 @@ class TransportCounts(NamedTuple):
     foreign: int  # frames that arrived and were not RoCE
     misdelivered: int  # RoCE frames for another host
     damaged: int  # RoCE frames whose lengths or headers made no sense
+    bad_checksum: int
+
+    @property
+    def refused(self) -> int:
+        """The frames that hosts got and threw away."""
+        return sum(self[1:])
 
 
 class Transport:

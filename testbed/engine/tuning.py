@@ -1,7 +1,7 @@
 """The transport's parameters for one fabric, in emulated units.
 
-Defaults follow from the emulated links, so a slowdown stretches them with everything else. In a shrunk run a
-message is over in a few round trips, so the timers are round trips and the steps are large.
+Defaults follow from the emulated links, so a slowdown stretches them with everything else. In a much shrunk
+run a message is over in a few round trips, so the timers become round trips and the steps large.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Protocol
 
 from testbed.engine.network import FRAME_BYTES, Wire
 from testbed.engine.options import TransportOptions
+from testbed.plan.job import TRUE_SIZE, Scale
 from testbed.topology.graph import Link, Topology
 from testbed.topology.routes import Routes
 
@@ -22,6 +23,13 @@ TIMES = ("rtt", "timeout", "patience", "cnp_interval", "alpha_timer", "rate_time
 
 _CNP_INTERVAL_BITS = 50e-6 * 40e9  # DCQCN's paper has 50 us, on links of 40 Gbit/s
 _TIMERS_PER_CNP_INTERVAL = 55 / 50
+_COARSE = {
+    "g": 1 / 16,
+    "min_rate": 0.01,
+    "additive_increase": 0.05,
+    "hyper_increase": 0.1,
+    "window_increase": 0.02,
+}
 
 
 class QueuePair(Protocol):
@@ -68,43 +76,37 @@ def tune(
     wires: Mapping[Link, Wire],
     flows: Iterable[QueuePair],
     *,
-    slowdown: float = 1.0,
-    shrunk: bool = False,
+    scale: Scale = TRUE_SIZE,
     wall_clock: bool = False,
     total_bytes: int = 0,
 ) -> Tuning:
     """The defaults for a fabric, with the user's `--cc-param` values. `total_bytes` is the run's payload."""
-    given = {name: value * (slowdown if name in TIMES else 1) for name, value in options.parameters().items()}
+    factors = dict.fromkeys(TIMES, scale.blend(scale.time, scale.slowdown))
+    factors["byte_counter"] = scale.blend(1 / scale.bytes, 1)
+    given = {"byte_counter": Tuning.byte_counter, **options.parameters()}
+    given = {name: value * factors.get(name, 1) for name, value in given.items()}
     ack_every = int(given.get("ack_every", Tuning.ack_every))
     path_s, queues_s = _longest_path(topology, wires, flows, ack_every)
     rtt = given.get("rtt", path_s + WALL_JITTER_S * wall_clock)
     timeout = max(2 * rtt + queues_s, WALL_SHORTEST_TIMEOUT_S * wall_clock)
     line_bps = max(wires[topology.uplink(host.name).link].rate_bps for host in topology.hosts)
-    cnp_interval = given.get("cnp_interval", 2 * rtt if shrunk else max(rtt, _CNP_INTERVAL_BITS / line_bps))
+    usual_interval = scale.blend(max(rtt, _CNP_INTERVAL_BITS / scale.bytes / line_bps), 2 * rtt)
+    cnp_interval = given.get("cnp_interval", usual_interval)
     timer = _TIMERS_PER_CNP_INTERVAL * cnp_interval
     tuning = Tuning(
         options,
-        slowdown,
+        scale.slowdown,
         rtt,
         timeout,
         patience=max(10.0, 3 * timeout) if wall_clock else 200 * timeout,
         cnp_interval=cnp_interval,
         alpha_timer=timer,
-        rate_timer=timer,
+        rate_timer=scale.blend(timer, rtt / 2),
         jitter_share=WALL_JITTER_S / rtt if wall_clock and "rtt" not in given else 0.0,
         in_band_every=1 + total_bytes // (FRAME_BYTES * ack_every * 30_000),
     )
-    if shrunk:
-        tuning = dataclasses.replace(
-            tuning,
-            rate_timer=rtt / 2,
-            g=1 / 16,
-            min_rate=0.01,
-            additive_increase=0.05,
-            hyper_increase=0.1,
-            window_increase=0.02,
-        )
-    return dataclasses.replace(tuning, **given)  # type: ignore[arg-type]
+    steps = {name: scale.blend(getattr(Tuning, name), coarse) for name, coarse in _COARSE.items()}
+    return dataclasses.replace(tuning, **steps | given)  # type: ignore[arg-type]
 
 
 def _longest_path(

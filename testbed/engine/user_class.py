@@ -1,14 +1,11 @@
-"""Loads the congestion-control class of a user's file, and says where it went wrong."""
+"""Loads the congestion-control class of a user's file, and checks it."""
 
 from __future__ import annotations
 
 import inspect
-import sys
-import traceback
-import types
 from pathlib import Path
 
-from testbed import reading, units
+from testbed import units, usercode
 from testbed.engine.cc import HOOKS, CongestionControl
 from testbed.engine.options import PARAMETERS, TransportOptions
 from testbed.errors import InputError, quote, suggest
@@ -17,17 +14,9 @@ _MODULE = "testbed_user_cc"
 _UNITS = {"_s": units.parse_duration, "_bps": units.parse_rate, "_bytes": units.parse_size}
 
 
-def describe_failure(error: BaseException, path: str) -> str:
-    """`my_cc.py:12: ZeroDivisionError: division by zero`, with the last line of that file that ran."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-    if isinstance(error, SyntaxError) and error.filename == path:
-        return f"{path}:{error.lineno}: {type(error).__name__}: {error.msg}"
-    return f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
-
-
 def load_class(options: TransportOptions) -> type[CongestionControl]:
     """The file's one subclass of CongestionControl, with the `--cc-param` values as its attributes."""
-    found = _find_class(options.cc, reading.read_text(Path(options.cc)))
+    found = _find_class(options.cc)
     public = {name: getattr(found, name) for name in dir(found) if not name.startswith("_")}
     for name, value in public.items():
         if name.startswith("on_") and callable(value) and name not in HOOKS:
@@ -68,18 +57,8 @@ def _parse_attribute(name: str, text: str, default: float) -> float:
         raise InputError(f"--cc-param {name}: {error}") from None
 
 
-def _find_class(path: str, text: str) -> type[CongestionControl]:
-    """The file runs afresh for each run, so that no state of one reaches the next."""
-    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
-    module.__file__ = path
-    folder = str(Path(path).resolve().parent)
-    sys.path.insert(0, folder)
-    try:
-        exec(compile(text, path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(describe_failure(error, path)) from None
-    finally:
-        sys.path.remove(folder)
+def _find_class(path: str) -> type[CongestionControl]:
+    module = usercode.load(Path(path), _MODULE)
     classes = {
         value
         for value in vars(module).values()

@@ -12,10 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from testbed import report, results
-from testbed.errors import InputError, RunError
+from testbed.errors import Error, InputError, RunError
+from testbed.experiment import twin
 from testbed.experiment.prepare import prepare
 from testbed.experiment.settings import Settings
 from testbed.experiment.setup import Progress, Setup
+from testbed.results import files, regime
 
 RUNS = Path("runs")
 
@@ -34,22 +36,24 @@ def claim(setup: Setup, out: Path | None) -> Setup:
     if out is not None:
         _check_unused(out)
     try:
-        folder = _claim(out) if out is not None else _new_folder(setup)
+        folder = (_claim(out) if out is not None else _new_folder(setup)).absolute()
+        record = setup.inputs.saved_in(folder)
     except OSError as error:
         raise InputError(
             f"{out or RUNS}: cannot be made: {error.strerror}. Choose another with --out."
         ) from None
-    return replace(setup, folder=folder.absolute())
+    return replace(setup, folder=folder, inputs=record)
 
 
 def execute(
     setup: Setup,
     progress: Progress = lambda share: None,
     run: Callable[[Setup, Progress], None] | None = None,
+    no_twin: str | None = None,
 ) -> results.Run:
     """Run, sum up and write the report. However it ends, the folder is left readable."""
     run = run or importlib.import_module(f"testbed.experiment.{setup.settings.run.clock}").run
-    results.begin(setup)
+    results.begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
     started_s = time.monotonic()
     try:
         run(setup, progress)
@@ -59,14 +63,37 @@ def execute(
         )
         # On a full disk the first summary stands, which is marked incomplete too.
         with contextlib.suppress(OSError, RunError):
-            _finish(setup.folder, started_s, reason)
+            setup.inputs.note()
+            _finish(setup.folder, time.monotonic() - started_s, reason)
         raise
-    return _finish(setup.folder, started_s, None)
+    with files.writing(setup.folder):
+        setup.inputs.note()
+    return _finish(setup.folder, time.monotonic() - started_s, None)
 
 
-def _finish(folder: Path, started_s: float, error: str | None) -> results.Run:
-    run = results.finish(folder, wall_s=time.monotonic() - started_s, error=error)
-    report.write(folder)
+def owes_twin(setup: Setup, run: results.Run) -> bool:
+    """Whether a finished run is still to get its twin."""
+    return twin.is_wanted(setup) and not run.summary["no_twin"]
+
+
+def execute_twin(setup: Setup, progress: Progress = lambda share: None) -> results.Run:
+    """Add the twin to a finished run, and give that run. If the twin fails, the run stays whole."""
+    try:
+        execute(start(twin.settings_of(setup), setup.folder / regime.TWIN), progress)
+    except Error as error:
+        raise RunError(f"the twin at true size failed: {error}") from None
+    finally:
+        run = _finish(setup.folder, results.Run(setup.folder).summary["wall_s"], None)
+    return run
+
+
+def _finish(folder: Path, wall_s: float, error: str | None) -> results.Run:
+    run = results.finish(folder, wall_s, error)
+    try:
+        report.write(folder)
+    except RunError as failure:
+        results.finish(folder, wall_s, error or f"{failure} To finish the run, use: testbed report {folder}")
+        raise
     return run
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
-from testbed import units
-from testbed.engine.options import TransportOptions
+from testbed import inputs, locations, units
+from testbed.engine.options import ALGORITHMS, TransportOptions
 from testbed.errors import InputError, quote, suggest
 from testbed.experiment import kinds
 from testbed.experiment.setup import RunOptions
@@ -23,6 +23,8 @@ from testbed.options import options_of
 from testbed.plan.options import PlanOptions, StorageOptions
 from testbed.program.options import ProgramOptions
 from testbed.reading import Node, read_yaml
+from testbed.results import files
+from testbed.workload import micro, model_file
 from testbed.workload.options import WorkloadOptions
 
 FORMAT = 1
@@ -37,6 +39,12 @@ GROUPS: dict[str, type] = {
     "faults": FaultOptions,
 }
 OPTIONS = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
+_PRESETS = {"topo": ("topologies", ".yaml"), "model": ("workloads", ".yaml"), "p4": ("p4src", ".p4")}
+_OTHER_NAMES = {
+    "model": (*micro.NAMES, *model_file.ALIASES),
+    "cc": ALGORITHMS,
+    "placement": ("packed", "scattered"),
+}
 
 Given = Mapping[str, str | tuple[str, ...]]
 
@@ -59,6 +67,8 @@ class Settings:
     faults: FaultOptions
     given: Given  # as text, and only what the user set
     places: Mapping[str, str] = field(default_factory=dict, compare=False)  # of each text from a file
+    repeats: Path | None = None  # the run that these settings come from
+    anew: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that were given since
 
     @classmethod
     def of(cls, **values: object) -> Settings:
@@ -89,7 +99,9 @@ class Settings:
 
     @classmethod
     def read(cls, path: Path) -> Settings:
-        """From an experiment file."""
+        """From an experiment file, or a run's folder. A run's files are the copies that it keeps."""
+        if os.path.isfile(path / files.EXPERIMENT):
+            path /= files.EXPERIMENT
         try:
             root = read_yaml(path)
             root.fields(("format",), ignore_others=True).check_format(FORMAT)
@@ -100,11 +112,40 @@ class Settings:
         nodes = {name: node for name, node in fields.found.items() if name != "format"}
         settings = cls.of(**{name: value_in(node, name, path) for name, node in nodes.items()})
         places = {item.text(): item.place for name, node in nodes.items() for item in _items(node, name)}
-        return dataclasses.replace(settings, places=places)
+        run = path.parent
+        if path.name != files.EXPERIMENT or not any(
+            os.path.isfile(run / f) for f in (inputs.NOTE, files.SUMMARY)
+        ):
+            return dataclasses.replace(settings, places=places)
+        if os.path.isfile(run / inputs.NOTE):
+            settings = settings._with_paths(
+                lambda _, text: str(os.path.isabs(text) and inputs.copy_in(run, text) or text)
+            )
+        return dataclasses.replace(settings, places=places, repeats=run)
 
     def replace(self, **values: object) -> Settings:
         """These settings with some changed. None restores a default."""
-        return dataclasses.replace(self.of(**{**self.given, **values}), places=self.places)
+        changed, anew = self.of(**{**self.given, **values}), self.anew.union(values)
+        return dataclasses.replace(changed, places=self.places, repeats=self.repeats, anew=anew)
+
+    def record(self) -> inputs.Record:
+        """An empty record for the files that these settings lead to."""
+        if not self.repeats or not os.path.isfile(self.repeats / inputs.NOTE):
+            return inputs.Record()
+        anew = frozenset(_PRESETS[name][0] for name in self.anew & _PRESETS.keys())
+        return inputs.Record.repeating(self.repeats, anew)
+
+    def paths(self) -> dict[str, tuple[str, ...]]:
+        """The given settings that may name files."""
+        return {name: _texts(value) for name, value in self.given.items() if OPTIONS[name].path}
+
+    def _with_paths(self, change: Callable[[str, str], str]) -> Settings:
+        paths = {name: [change(name, text) for text in texts] for name, texts in self.paths().items()}
+        return dataclasses.replace(self.replace(**paths), anew=self.anew)
+
+    def originals(self) -> Settings:
+        """These settings with the user's own files in place of a run's copies."""
+        return self._with_paths(lambda _, text: inputs.original(text) if inputs.run_of(text) else text)
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -112,8 +153,8 @@ class Settings:
         try:
             yield
         except InputError as error:
-            for name, value in self.given.items():
-                for text in _texts(value) if OPTIONS[name].path else ():
+            for name, texts in self.paths().items():
+                for text in texts:
                     kinds.check(text, name, error)
             first_sentence = str(error).partition(". ")[0]
             for text, place in self.places.items():
@@ -123,13 +164,7 @@ class Settings:
 
     def portable(self) -> Settings:
         """These settings with absolute paths, so that they mean the same from any folder."""
-        return self.replace(
-            **{
-                name: [_beside(text, Path.cwd()) for text in _texts(value)]
-                for name, value in self.given.items()
-                if OPTIONS[name].path
-            }
-        )
+        return self._with_paths(lambda name, text: _beside(name, text, Path.cwd()))
 
     def command(self) -> list[str]:
         """The command line that runs this experiment."""
@@ -144,7 +179,7 @@ class Settings:
 
     def to_yaml(self) -> str:
         """As an experiment file."""
-        given = {name: _plain(value) for name, value in self.portable().given.items()}
+        given = {name: _plain(value) for name, value in self.portable().originals().given.items()}
         return yaml.safe_dump({"format": FORMAT, **given}, sort_keys=False, allow_unicode=True)
 
 
@@ -156,7 +191,7 @@ def value_in(node: Node, name: str, file: Path) -> list[str]:
         if not item.text():
             item.fail(f"{name} is empty. Give it a value, or leave it out.")
         item.parse(option.parse)
-    return [_beside(item.text(), file.parent) if option.path else item.text() for item in items]
+    return [_beside(name, item.text(), file.parent) if option.path else item.text() for item in items]
 
 
 def _items(node: Node, name: str) -> list[Node]:
@@ -180,8 +215,11 @@ def _plain(value: str | tuple[str, ...]) -> object:
     return {"true": True, "false": False}.get(value, value)
 
 
-def _beside(text: str, folder: Path) -> str:
-    """The absolute path of the file that `text` names in `folder`; a bundled name stays as it is."""
+def _beside(name: str, text: str, folder: Path) -> str:
+    """The absolute path of what a setting's text names in `folder`. A bundled name yields to a file alone."""
     path = os.path.join(folder, os.path.expanduser(text))
-    names_file = os.path.isfile(path) or ("/" in text and os.path.exists(path))
-    return os.path.abspath(path) if names_file else text
+    if os.path.isfile(path) or (name == "model" and os.path.isfile(f"{path}.0.et")):
+        return os.path.abspath(path)
+    names = *_OTHER_NAMES.get(name, ()), *(locations.presets(*_PRESETS[name]) if name in _PRESETS else ())
+    is_name = locations.plain(text) in map(locations.plain, names)
+    return os.path.abspath(path) if os.path.exists(path) and not is_name else text

@@ -7,18 +7,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from testbed.errors import InputError, quote
 from testbed.options import option
+from testbed.plan.scaling import VIRTUAL_PACKETS
+from testbed.results.regime import QUEUE_FAULTS
 from testbed.units import auto_or, choice, integer, parse_bool, parse_duration, parse_positive
+from testbed.usercode import Scripting
 
 if TYPE_CHECKING:
     from testbed.experiment.settings import Settings
     from testbed.faults.resolve import Fault
+    from testbed.inputs import Record
     from testbed.plan import Plan
-    from testbed.plan.job import Job
+    from testbed.plan.job import Job, Scale
     from testbed.program import Programs
     from testbed.topology.graph import Link, Topology
 
 Progress = Callable[[float], None]  # takes the share of the job that is done
+_MOST_COSTED_FAULTS = 8
+
+
+def _some_time(text: str) -> float:
+    if (time_s := parse_duration(text)) < 1:
+        raise InputError(f"{quote(text)} is too short. Give at least 1s.")
+    return time_s
 
 
 @dataclass(frozen=True)
@@ -31,9 +43,13 @@ class RunOptions:
     scale: float | None = option(None, auto_or(parse_positive), "divide bytes by S, or auto", metavar="S")
     slowdown: float | None = option(None, auto_or(parse_positive), "divide rates by R, or auto", metavar="R")
     budget: float = option(40.0, parse_duration, "the wall time that auto aims for", metavar="TIME")
+    twin: bool | None = option(
+        None, parse_bool, "also run at true size in virtual time (default: if a shrunk run asks about queues)"
+    )
     iterations: int = option(1, integer(1, 100_000), "training iterations to run")
     seed: int = option(1, integer(0, 2**32 - 1), "seeds source ports, expert routing, P4's random and faults")
     pcap: tuple[str, ...] = option((), str, "capture a link, or all", metavar="LINK", repeat=True)
+    hook_limit: float = option(10.0, _some_time, "how long one call of your Python may take", metavar="TIME")
     watch: bool = option(False, parse_bool, "show live link load and queues")
 
 
@@ -49,6 +65,19 @@ class Setup:
     job: Job
     faults: tuple[Fault, ...]
     folder: Path
+    inputs: Record
+
+    @property
+    def scripting(self) -> Scripting:
+        """How the run's own Python is loaded and called."""
+        return Scripting(self.inputs, self.settings.run.seed, self.settings.run.hook_limit)
+
+    def costed_faults(self, scale: Scale) -> tuple[Fault, ...]:
+        """The faults whose cost a virtual run measures, by one more run each. Shrunk queues have none."""
+        packets = len(self.faults) * self.plan.load.packets / scale.bytes
+        too_long = len(self.faults) > _MOST_COSTED_FAULTS or packets > VIRTUAL_PACKETS
+        unreal = scale.shrunk and any(fault.kind in QUEUE_FAULTS for fault in self.faults)
+        return () if too_long or unreal else self.faults
 
     @property
     def captures(self) -> dict[Link, Path]:

@@ -23,6 +23,7 @@ from typing import Any, NoReturn
 from testbed import interrupts
 from testbed.errors import Error, RunError
 from testbed.fabric import linux
+from testbed.fabric.doorway import Guard
 
 MACHINE_PROCESSES = "/proc/1/cwd"  # the first process keeps the machine's own /proc as its folder
 
@@ -46,6 +47,7 @@ class Outside:
     """What work in a sandbox can reach of the machine's own namespaces."""
 
     listeners: list[socket.socket]
+    guard: Guard
     _connection: Connection
 
     def tell(self, message: object) -> None:
@@ -71,7 +73,7 @@ def main(address: str, caller_pid: str) -> NoReturn:
         caller: Caller = connection.recv()
     except (OSError, EOFError):
         os._exit(1)
-    outside = Outside([_listen(port) for port in caller.ports], connection)
+    outside = Outside([_listen(port) for port in caller.ports], Guard(caller.uid), connection)
     try:
         _unshare()
         if first := os.fork():

@@ -15,7 +15,7 @@ from contextlib import suppress
 from testbed.errors import RunError
 from testbed.fabric import linux
 from testbed.fabric.network import Network
-from testbed.fabric.switches import MTU_HEADROOM_BYTES
+from testbed.fabric.switches import CHECKSUM_ADVICE, MTU_HEADROOM_BYTES
 
 Pair = tuple[str, str]
 
@@ -55,6 +55,13 @@ class Probes:
         if not (missing := self.unreached(pairs, self._full_bytes)):
             return
         source, destination = missing[0]
+        counts = self._network.protocol_counts(destination)
+        if counts.get("InCsumErrors"):
+            raise RunError(
+                f"{destination} refuses the packets from {source} for a wrong checksum. {CHECKSUM_ADVICE}"
+            )
+        if counts.get("InTruncatedPkts"):
+            raise RunError(f"{destination} refuses the packets from {source}: the program cuts them short.")
         if not self.unreached(missing[:1]):
             raise RunError(
                 f"small packets from {source} reach {destination}, but full ones do not: they outgrow the "

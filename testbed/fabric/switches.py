@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 FIRST_GRPC_PORT = 50051  # inside the fabric's own namespace, where every port is free
 MTU_HEADROOM_BYTES = 512  # for the headers that a program adds; BMv2 has room for no more
+CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 checksum."
 
 PortKey = tuple[str, int]
 
@@ -83,6 +84,7 @@ class Health:
     oversize_drops: int = 0  # frames too long for the interface that they were to leave by
     late_s: float = 0.0  # the mean lateness of frames, where it is measured
     notes: tuple[str, ...] = ()  # what could not be honoured, and what went wrong in a program
+    refused: int = 0  # frames that a host's transport got and could not use
 
 
 class Switches(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -50,6 +50,7 @@ class Conductor:
         self._down: dict[Link, int] = {}  # each link that is down, with a number for this outage
         self._avoided: set[Link] = set()
         self._blamed: dict[Link, tuple[_Progress, int]] = {}  # who owns a link's drops, from which count
+        self._partitions: dict[frozenset[Link], str] = {}
         self._saved_iterations = 0
         self.settled_s = 0.0  # until then an end or a repair is to come, so a silent job may not be stuck
         for progress in self._faults:
@@ -94,27 +95,28 @@ class Conductor:
         late = [p for p in self._faults if p.start_s is None]
         missed = [p for p in self._faults if p.start_s is not None and p.fault.kind == "drop" and not p.drops]
         return [
-            f'warning: the fault "{p.fault.text}" did not happen: the run ended first.' for p in late + missed
+            f'warning: the fault "{p.fault.text}" did not happen: the job ended first.' for p in late + missed
         ]
 
     def diagnosis(self) -> str:
         """Why a stuck job may be stuck, as a sentence to append; empty if no fault explains it."""
-        dead = {link for p in self._faults if p.active and self._kills(p) for link in p.fault.links}
-        if not dead:
+        lethal = [p for p in self._faults if p.active and self._kills(p)]
+        if not lethal:
             return ""
-        causes = ", ".join(p.fault.text for p in self._faults if p.active and self._kills(p))
-        routes = Routes(self._topology, dead)
-        for flow in self._job.flows:
-            if not routes.connects(flow.source, flow.destination):
-                pair = f"{flow.source} to {flow.destination}"
-                return f"The fabric is partitioned by {causes}: no path joins {pair}."
+        dead = {link for progress in lethal for link in progress.fault.links}
+        causes = ", ".join(progress.fault.text for progress in lethal)
+        if pair := self._parted(dead):
+            if any(progress.fault.kind == "flap" for progress in lethal):
+                return f"With {causes}, the path from {pair} is not up when it is tried. Use a longer period."
+            return f"The fabric is partitioned by {causes}: no path joins {pair}."
         if dead <= self._avoided:
             return f"Generated routes avoid {causes}, but a program's own entries are not rewritten."
         return f"Another path exists, but routes were not repaired around {causes}."
 
     @staticmethod
     def _kills(progress: _Progress) -> bool:
-        return progress.down or (progress.fault.kind == "loss" and progress.fault.value == 1)
+        fault = progress.fault
+        return fault.kind in ("down", "flap") or (fault.kind == "loss" and fault.value == 1)
 
     def _at(self, time_s: float, action: Callable[[float], None], *, recovers: bool = False) -> None:
         heapq.heappush(self._events, (time_s, next(self._order), action))
@@ -125,9 +127,13 @@ class Conductor:
         fault = progress.fault
         progress.start_s = now_s
         if fault.kind == "fail":
-            progress.end_s = now_s + fault.value
-            # A failure after the last checkpoint is stored still repeats the last iteration.
-            self._controls.restart(min(self._saved_iterations, self._job.iterations - 1), fault.value)
+            team = next(index for index, hosts in enumerate(self._job.teams) if fault.hosts[0] in hosts)
+            # Only the main job has checkpoints. After its last one, a failure still repeats an iteration.
+            iteration = 0 if team else min(self._saved_iterations, self._job.iterations - 1)
+            if self._controls.restart(team, iteration, fault.value):
+                progress.end_s = now_s + fault.value
+            else:
+                progress.start_s = None
         elif fault.flow is not None:
             progress.end_s = now_s
             if fault.kind == "drop":
@@ -193,8 +199,16 @@ class Conductor:
         if avoided != self._avoided:
             self._avoided = avoided
             self._controls.reroute(frozenset(avoided))
-        if progress.repaired_s is None and steady & avoided:
+        if progress.repaired_s is None and steady & avoided and not self._parted(avoided):
             progress.repaired_s = now_s
+
+    def _parted(self, dead: Collection[Link]) -> str:
+        """The two ends of a flow that has no path without these links, if there is one."""
+        if (key := frozenset(dead)) not in self._partitions:
+            routes = Routes(self._topology, key)
+            cut = (flow for flow in self._job.flows if not routes.connects(flow.source, flow.destination))
+            self._partitions[key] = next((f"{flow.source} to {flow.destination}" for flow in cut), "")
+        return self._partitions[key]
 
     def _blame(self, link: Link, progress: _Progress) -> None:
         self._blamed[link] = progress, self._count_drops(link)

@@ -33,8 +33,11 @@ class Controls(Protocol):
     def set_slowness(self, host: str, factor: float) -> None:
         """Make a host's compute take `factor` times as long from now on."""
 
-    def restart(self, iteration: int, delay_s: float) -> None:
-        """Stop every host's work; after `delay_s`, restore, and go on from `iteration` (from 0)."""
+    def restart(self, team: int, iteration: int, delay_s: float) -> bool:
+        """Stop one of `Job.teams`; after `delay_s`, restore, and go on from `iteration` (from 0).
+
+        False if that job has finished already.
+        """
 
     def fault_drops(self, link: Link) -> int:
         """The frames that faults have dropped on a link so far."""

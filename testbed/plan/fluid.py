@@ -12,7 +12,7 @@ import numpy as np
 
 from testbed.plan.graph import Graph
 from testbed.plan.job import Calendar
-from testbed.plan.network import Network
+from testbed.plan.network import Network, Spreading
 from testbed.plan.patterns import Pattern, Stage
 
 _SAME_TIME = 1 + 1e-9
@@ -47,20 +47,24 @@ def latency_s(network: Network, stage: Stage, shrink: float = 1.0) -> float:
 
 
 def demands(
-    network: Network, patterns: Iterable[Pattern], hashed: bool, shrink: float = 1.0
+    network: Network, patterns: Iterable[Pattern], spreading: Spreading, shrink: float = 1.0
 ) -> dict[Pattern, Demand]:
     """Each pattern's demand. Of the links that every pattern uses alike, one stands for all."""
     found, uses = {}, {}
-    links = len(network.ports)
+    patterns = dict.fromkeys(patterns)
+    for stage in {stage.pairs: stage for pattern in patterns for stage in pattern.stages}.values():
+        if len(stage.pairs):
+            network.loads_s(stage.pairs, stage.sizes_bytes, spreading)  # which may add resources
+    links = network.resources
     signature = np.zeros(links + len(network.names))
     random = np.random.default_rng(0)
-    for pattern in dict.fromkeys(patterns):
+    for pattern in patterns:
         busy_s = np.zeros(len(signature))
         alone_s = flow_bytes = return_s = 0.0
         for stage in pattern.stages:
             alone_s += stage.wait_s
             if len(stage.pairs):
-                loads_s = network.loads_s(stage.pairs, stage.sizes_bytes, hashed)
+                loads_s = network.loads_s(stage.pairs, stage.sizes_bytes, spreading)
                 busy_s[:links] += loads_s
                 alone_s += float(loads_s.max()) + stage.latencies * latency_s(network, stage, shrink)
                 flow_bytes += float((stage.sizes_bytes / stage.pairs.channels).max())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,8 @@ from typing import Literal
 # The iterations that have a step: all; the first after a start or restart; that one, if it restores; those
 # that end with a checkpoint; all but the last.
 When = Literal["always", "start", "restore", "checkpoint", "not_last"]
+
+FINE_UP_TO, COARSE_FROM = 2, 64  # values of S; see Scale.blend
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,23 @@ class Scale:
     def time(self) -> float:
         """Emulated seconds for each real second."""
         return self.slowdown / self.bytes
+
+    @property
+    def shrunk(self) -> bool:
+        """Whether a packet stands for more than one."""
+        return self.bytes > 1
+
+    def blend(self, fine: float, coarse: float) -> float:
+        """A parameter of the queues or the transport, which changes smoothly with S.
+
+        `fine` keeps its real value, counted in longer packets. That holds until a queue or a window is down
+        to a few of them. `coarse` only shares links fairly, among messages of a few round trips.
+        """
+        weight = math.log(self.bytes / FINE_UP_TO, COARSE_FROM / FINE_UP_TO)
+        return fine if weight <= 0 else coarse if weight >= 1 else fine ** (1 - weight) * coarse**weight
+
+
+TRUE_SIZE = Scale(1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -165,6 +185,17 @@ class Job:
         """Every host that has a step or receives a message."""
         names = [step.host for step in self.steps] + [flow.destination for flow in self.flows]
         return tuple(dict.fromkeys(names))
+
+    @cached_property
+    def teams(self) -> tuple[tuple[str, ...], ...]:
+        """The hosts of each job on the fabric, the main one's first. Jobs share none."""
+        teams: dict[str, dict[str, None]] = {name: {} for name in self.placement}
+        for step in self.steps:
+            team = teams.setdefault(self.activities[step.activity].job, {})
+            team[step.host] = team[step.host if step.flow is None else self.flows[step.flow].destination] = (
+                None
+            )
+        return tuple(tuple(team) for team in teams.values())
 
     @cached_property
     def flow_bytes(self) -> tuple[int, ...]:

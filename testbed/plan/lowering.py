@@ -30,9 +30,9 @@ MOST_STEPS = 4_000_000
 def lower(plan: Plan, scale: Scale) -> Job:
     """The job that runs a plan at a scale. At true size, messages are merged only if there are too many."""
     problem = plan.problem
-    training, packet_worth = _few_enough(plan, scale.bytes if scale.bytes > 1 else 0.0)
+    training, packet_worth = _few_enough(plan, scale.bytes - 1)
     grain, notes = Grain(), []
-    if scale.bytes > 1:
+    if scale.shrunk:
         training, grain = _truest(plan, training, packet_worth, scale)
     elif packet_worth:
         notes.append(f"Messages were merged, to keep an iteration to about {USUAL_STEPS:,} steps.")
@@ -67,7 +67,7 @@ def _few_enough(plan: Plan, packet_worth: float) -> tuple[Graph, float]:
     if steps > USUAL_STEPS:
         fewest = _count_steps(plan, _merged(plan, math.inf))
         while steps > max(USUAL_STEPS, 1.5 * fewest):
-            packet_worth = 4 * packet_worth or 1.0
+            packet_worth = max(4 * packet_worth, 1.0)
             training = _merged(plan, packet_worth)
             steps = _count_steps(plan, training)
     if steps > MOST_STEPS:
@@ -128,7 +128,7 @@ def _iteration_s(plan: Plan, training: Graph, shrink: float) -> list[float]:
     problem = plan.problem
     graph = frame(training, problem.storage, problem.options)
     calendar = Calendar(1, min(1, problem.calendar.count("checkpoint")), problem.calendar.restore)
-    demand_of = fluid.demands(problem.network, prediction.patterns_of(graph), plan.hashed, shrink)
+    demand_of = fluid.demands(problem.network, prediction.patterns_of(graph), plan.spreading, shrink)
     return [own[0] for own in prediction.iteration_ends_s(graph, fluid.simulate(graph, demand_of, calendar))]
 
 

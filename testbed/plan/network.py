@@ -7,6 +7,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from testbed.topology.graph import Port, Topology
 from testbed.topology.routes import Routes, flow_hash
 
 Floats = NDArray[np.float64]
+# The bundled hash's paths; an even share for each next hop; or a bound on the best that a routing can do.
+Spreading = Literal["hashed", "even", "best"]
 
 FIRST_PORT = 49152  # RoCE's source ports are in the dynamic range
 MOST_FLOWS_PER_HOST = 16000
@@ -50,6 +53,7 @@ class _Trunk:
     """The links between two edge switches."""
 
     shares: dict[int, float]  # of the traffic, when every switch spreads it evenly
+    cuts: list[frozenset[int]]  # for each hop, the links of which all its traffic must cross one
     reach: Reach
 
 
@@ -87,7 +91,8 @@ class Network:
         self._taken: dict[int, set[int]] = defaultdict(set)
         self._trunks: dict[tuple[str, int], _Trunk] = {}
         self._paths: dict[Flow, list[int]] = {}
-        self._crossings: dict[tuple[Pairs, bool], _Crossing] = {}
+        self._crossings: dict[tuple[Pairs, Spreading], _Crossing] = {}
+        self._cuts: dict[frozenset[int], int] = {}
         self._shared: dict[tuple[str, bytes, bytes, bytes], Pairs] = {}
         self._reaches: dict[Pairs, tuple[Reach, Reach]] = {}
 
@@ -138,11 +143,17 @@ class Network:
         received = np.bincount(pairs.destination, sizes_bytes * self._byte_s[self._down[pairs.destination]])
         return float(max(sent.max(), received.max()))
 
-    def loads_s(self, pairs: Pairs, sizes_bytes: Ints, hashed: bool) -> Floats:
-        """The load of each of `ports`, on the paths that the hash picks or else with ideal spreading."""
-        if (pairs, hashed) not in self._crossings:
-            self._crossings[pairs, hashed] = self._hash(pairs) if hashed else self._spread(pairs)
-        crossing, count = self._crossings[pairs, hashed], len(self.ports)
+    @property
+    def resources(self) -> int:
+        """How many loads there are so far: those of `ports`, and then of the cuts that bound "best"."""
+        return len(self._byte_s)
+
+    def loads_s(self, pairs: Pairs, sizes_bytes: Ints, spreading: Spreading) -> Floats:
+        """The load of each of the `resources`."""
+        if (pairs, spreading) not in self._crossings:
+            cross = {"hashed": self._hash, "even": self._spread, "best": self._cut}[spreading]
+            self._crossings[pairs, spreading] = cross(pairs)
+        crossing, count = self._crossings[pairs, spreading], self.resources
         rows = np.bincount(crossing.row_of_pair, sizes_bytes)
         carried = (
             np.bincount(self._up[pairs.source], sizes_bytes, count)
@@ -180,28 +191,40 @@ class Network:
         if (switch, host) not in self._trunks:
             shares: dict[int, float] = {}
             front, target = {switch: 1.0}, self.topology.uplink(self.names[host]).peer
-            delay_s, forwarding_s, switches = 0.0, 0.0, 1
+            delay_s, forwarding_s, cuts = 0.0, 0.0, []
             while target not in front:
                 reached: dict[str, float] = defaultdict(float)
+                ports: list[Port] = []
                 for node, share in front.items():
-                    choices = self._routes.next_hops(node, self.names[host])
+                    ports += (choices := self._routes.next_hops(node, self.names[host]))
                     for port in choices:
                         shares[self._link[node, port.number]] = share / len(choices)
                         reached[port.peer] += share / len(choices)
-                delay_s += port.link.delay_s
-                forwarding_s += 8 * self.wire.frame_bytes / port.link.rate_bps
-                front, switches = reached, switches + 1
-            self._trunks[switch, host] = _Trunk(shares, Reach(delay_s, forwarding_s, switches))
+                cuts.append(frozenset(self._link[port.node, port.number] for port in ports))
+                delay_s += min(port.link.delay_s for port in ports)
+                forwarding_s += 8 * self.wire.frame_bytes / max(port.link.rate_bps for port in ports)
+                front = reached
+            self._trunks[switch, host] = _Trunk(shares, cuts, Reach(delay_s, forwarding_s, len(cuts) + 1))
         return self._trunks[switch, host]
 
     def _spread(self, pairs: Pairs) -> _Crossing:
         trunks, row_of_pair = self._trunks_of(pairs)
-        return _Crossing(
-            row_of_pair,
-            np.repeat(np.arange(len(trunks)), [len(trunk.shares) for trunk in trunks]),
-            np.fromiter((link for trunk in trunks for link in trunk.shares), np.int64),
-            np.fromiter((share for trunk in trunks for share in trunk.shares.values()), np.float64),
-        )
+        return _crossing(row_of_pair, [trunk.shares for trunk in trunks])
+
+    def _cut(self, pairs: Pairs) -> _Crossing:
+        """A cut has the rates of its links together, and carries all that must cross it or a part of it."""
+        trunks, row_of_pair = self._trunks_of(pairs)
+        cuts = dict.fromkeys(cut for trunk in trunks for cut in trunk.cuts)
+        new = [cut for cut in cuts if cut not in self._cuts]
+        self._cuts |= {cut: index for index, cut in enumerate(new, self.resources)}
+        self._byte_s = np.r_[self._byte_s, [1 / (1 / self._byte_s[list(cut)]).sum() for cut in new]]
+        holding = defaultdict(list)
+        for cut in cuts:
+            for link in cut:
+                holding[link].append(cut)
+        within = {cut: [self._cuts[other] for other in holding[min(cut)] if cut <= other] for cut in cuts}
+        loaded = [{index: 1.0 for cut in trunk.cuts for index in within[cut]} for trunk in trunks]
+        return _crossing(row_of_pair, loaded)
 
     def _hash(self, pairs: Pairs) -> _Crossing:
         rows: list[int] = []
@@ -223,6 +246,15 @@ class Network:
         source, destination = self.topology.host[flow.source], self.topology.host[flow.destination]
         value = flow_hash(source.ip, destination.ip, self.wire.protocol, flow.source_port, self.wire.port)
         return self._routes.path(flow.source, flow.destination, value)
+
+
+def _crossing(row_of_pair: Ints, rows: Sequence[dict[int, float]]) -> _Crossing:
+    return _Crossing(
+        row_of_pair,
+        np.repeat(np.arange(len(rows)), [len(shares) for shares in rows]),
+        np.fromiter((link for shares in rows for link in shares), np.int64),
+        np.fromiter((share for shares in rows for share in shares.values()), np.float64),
+    )
 
 
 def _first_alike(names: list[str]) -> Ints:

@@ -15,7 +15,7 @@ from testbed.plan import document, matching, placement, prediction, storage, ten
 from testbed.plan.framing import frame
 from testbed.plan.graph import Graph, Node, Unit
 from testbed.plan.job import WIRES, Calendar, Wire
-from testbed.plan.network import Network, Pairs
+from testbed.plan.network import Network, Pairs, Spreading
 from testbed.plan.options import PlanOptions, StorageOptions
 from testbed.plan.patterns import Pattern, PatternMaker
 from testbed.plan.prediction import Prediction, Problem
@@ -70,15 +70,22 @@ class Plan:
         """How many iterations each job runs."""
         return self.problem.calendar.iterations
 
+    @property
+    def spreading(self) -> Spreading:
+        """How its traffic takes the paths that there are."""
+        return "hashed" if self.hashed else "even"
+
     @cached_property
     def ideals(self) -> tuple[Prediction, ...]:
-        """Each job's prediction if every switch spread its traffic evenly."""
-        return prediction.predict(self.problem, hashed=False)
+        """Each job's prediction for the best routing, as a lower bound."""
+        return prediction.predict(self.problem, "best")
 
     @cached_property
     def predictions(self) -> tuple[Prediction, ...]:
         """Each job's prediction for the paths that its flows take."""
-        return prediction.predict(self.problem, hashed=True) if self.hashed else self.ideals
+        return (
+            prediction.predict(self.problem, self.spreading) if _has_choices(self.topology) else self.ideals
+        )
 
     @property
     def predicted(self) -> Prediction:
@@ -145,7 +152,7 @@ class Plan:
         network = self.problem.network
         busy_s = np.zeros(len(network.ports))
         for pairs, sizes in _pair_totals((node, 1) for node in self.problem.training.nodes).items():
-            busy_s += network.loads_s(pairs, sizes, self.hashed)
+            busy_s += network.loads_s(pairs, sizes, self.spreading)[: len(busy_s)]
         loads = (busy_s / (self.predicted.iteration_s or 1.0)).tolist()
         return {(port.node, port.number): load for port, load in zip(network.ports, loads, strict=True)}
 
@@ -204,8 +211,11 @@ def assemble(
     every = (options.checkpoint_every or 1) if options.mode != "none" else 0
     calendar = Calendar(iterations, every, options.restore)
     problem = Problem(network, tuple(jobs), Graph(tuple(units), tuple(nodes)), transfers, options, calendar)
-    has_choices = len(topology.links) >= len(topology.hosts) + len(topology.switches)  # a tree has one fewer
-    return Plan(problem, tuple(bytes_sent), hashed and has_choices)
+    return Plan(problem, tuple(bytes_sent), hashed and _has_choices(topology))
+
+
+def _has_choices(topology: Topology) -> bool:
+    return len(topology.links) >= len(topology.hosts) + len(topology.switches)  # a tree has one fewer
 
 
 def _pair_totals(counted: Iterable[tuple[Node, float]]) -> dict[Pairs, Any]:

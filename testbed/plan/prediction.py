@@ -12,7 +12,7 @@ from testbed.plan.framing import frame
 from testbed.plan.graph import Graph, Node
 from testbed.plan.job import Calendar, When
 from testbed.plan.matching import AXES
-from testbed.plan.network import Network
+from testbed.plan.network import Network, Spreading
 from testbed.plan.options import StorageOptions
 from testbed.plan.patterns import Pattern
 from testbed.plan.storage import Transfer
@@ -72,7 +72,7 @@ def patterns_of(graph: Graph) -> list[Pattern]:
     return [node.exchange.pattern for node in graph.nodes if node.exchange]
 
 
-def predict(problem: Problem, hashed: bool) -> tuple[Prediction, ...]:
+def predict(problem: Problem, spreading: Spreading) -> tuple[Prediction, ...]:
     """Each job's prediction. Each kind of storage traffic is added in turn, and charged what it adds."""
     calendar = problem.calendar
     used = [kind for kind in problem.storage if kind != "restore" or calendar.restore]
@@ -80,7 +80,7 @@ def predict(problem: Problem, hashed: bool) -> tuple[Prediction, ...]:
         frame(problem.training, {kind: problem.storage[kind] for kind in used[:count]}, problem.options)
         for count in range(len(used) + 1)
     ]
-    demand_of = fluid.demands(problem.network, patterns_of(graphs[-1]), hashed)
+    demand_of = fluid.demands(problem.network, patterns_of(graphs[-1]), spreading)
     runs = [_run(graphs[0], demand_of, replace(calendar, checkpoint_every=0))]
     quiet = runs[0]
     for kind, graph in zip(used, graphs[1:], strict=True):

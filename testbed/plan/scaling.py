@@ -14,8 +14,7 @@ from testbed.topology.graph import Link
 if TYPE_CHECKING:
     from testbed.plan.planning import Plan
 
-VIRTUAL_PACKETS = 500_000  # data packets in an iteration of an automatic virtual run
-VIRTUAL_PACKETS_PER_HOST = 2_000  # unless that leaves a sending host fewer than these
+VIRTUAL_PACKETS = 400_000_000  # the most data packets that a run in virtual time sends unasked
 SHRUNK_BUFFER_PACKETS = 512
 LARGEST_FACTOR = 1e12
 
@@ -30,10 +29,8 @@ class EmulatedLink:
 
 
 def for_virtual_clock(plan: Plan, scale: float | None = None, slowdown: float | None = None) -> Scale:
-    """The factors that the user left open, from a fixed budget of packets."""
-    if scale is None:
-        budget = max(VIRTUAL_PACKETS, VIRTUAL_PACKETS_PER_HOST * len(plan.load.senders))
-        scale = _round_up(plan.load.packets / plan.iterations / budget)
+    """The factors that the user left open: true size, or else the least shrinking that fits the budget."""
+    scale = scale or _round_up(plan.load.packets / VIRTUAL_PACKETS, digits=3)
     # P4 timestamps are whole microseconds, so a shrunk run keeps to real time.
     return _checked(scale, slowdown or (1.0 if plan.topology.rates_are_emulated else scale))
 
@@ -79,13 +76,14 @@ def virtual_packet_hops(plan: Plan, scale: Scale) -> int:
 
 
 def link(real: Link, job: Job) -> EmulatedLink:
-    """A link in a run. Its buffer keeps its size, up to 512 packets in a shrunk run."""
+    """A link in a run. Its buffer holds its real bytes, or in a coarse run its packets, up to 512."""
     scale = job.scale
     packets = max(1, real.buffer_bytes // job.wire.frame_bytes)
+    buffer_packets = scale.blend(packets / scale.bytes, min(packets, SHRUNK_BUFFER_PACKETS))
     return EmulatedLink(
         rate_bps=real.rate_bps / scale.slowdown,
         delay_s=real.delay_s * (scale.slowdown if job.rates_are_emulated else scale.time),
-        buffer_packets=min(packets, SHRUNK_BUFFER_PACKETS) if scale.bytes > 1 else packets,
+        buffer_packets=max(1, round(buffer_packets)),
     )
 
 
@@ -114,7 +112,8 @@ class Shrinker:
             return real_bytes
         owed = self._owed.get(account, 0.0) + real_bytes / self._scale.bytes
         size_bytes = max(1, round(owed))
-        if self.packets(real_bytes) >= 1:
+        # Near true size, only a message that is long enough not to notice is rounded.
+        if self.packets(real_bytes) * min(1.0, self._scale.bytes - 1) >= 1:
             size_bytes = max(1, round(owed / self._wire.payload_bytes)) * self._wire.payload_bytes
         self._owed[account] = owed - size_bytes
         return size_bytes

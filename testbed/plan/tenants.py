@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from testbed import reading
+from testbed import inputs, reading
 from testbed import topology as topologies
 from testbed import workload as workloads
 from testbed.errors import InputError
@@ -117,6 +117,15 @@ def _read_job(path: Path, names: Sequence[str]) -> _Request:
     for group, given in zip(groups, values, strict=True):
         for key in group.keys() & fields.found.keys():
             given[key] = fields[key].parse(group[key].parse)
-            if group[key].path and os.path.isfile(path.parent / given[key]):
-                given[key] = str(path.parent / given[key])
+            if group[key].path:
+                given[key] = _file_named(given[key], path)
     return _Request(name, WorkloadOptions(**values[0]), PlanOptions(**values[1]), str(path))
+
+
+def _file_named(text: str, job: Path) -> str:
+    """A job's files are beside it, or else count from the working folder. A bundled name stays as it is."""
+    beside = inputs.seen_from(job, job.parent / os.path.expanduser(text))
+    if os.path.isfile(beside):
+        return str(beside)
+    run = inputs.run_of(job)
+    return str(run and inputs.copy_in(run, inputs.from_cwd(job, text)) or text)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from testbed import locations
+from testbed import locations, outputs
 from testbed.errors import Error
 from testbed.program import compiler, pairs
 from testbed.program.sources import read_sources
@@ -29,6 +29,9 @@ def main(arguments: list[str]) -> int:
         for path in [Path(argument) for argument in arguments] or precompiled():
             sources = read_sources(path)
             if not pairs.is_fresh(path.with_suffix(".json"), sources.key):
+                if not pairs.is_stamped(path.with_suffix(".json")):
+                    for file in filter(outputs.is_taken, pairs.files_of(path)):
+                        raise outputs.refusal(file)
                 output = compiler.compile_sources(sources)
                 pairs.write(path.with_suffix(".json"), sources.key, output)
                 print(f"compiled {path}\n{output.warnings}".strip())

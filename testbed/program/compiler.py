@@ -60,7 +60,7 @@ def compile_sources(sources: Sources) -> Output:
     parent = "." if in_container else None
     with tempfile.TemporaryDirectory(prefix="p4c-", dir=parent, ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
-        scratch.chmod(0o755)
+        scratch.chmod(0o755 if in_container else 0o700)
         if re.search(r"(^|[\s/])p4c$", compiler):
             (scratch / "out").mkdir()  # if a container's root made it, we could not empty it
         stage = _Stage(sources, scratch)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from testbed.errors import InputError
 from testbed.program.p4info import MatchField, Message, P4Info
@@ -70,6 +71,37 @@ def has_port_counters(info: P4Info) -> bool:
     return all(name in info.counters.by_name for name in (*PORT_COUNTERS, QUEUE_DEPTH))
 
 
+def routes_by_flow_hash(program: dict[str, Any]) -> bool:
+    """Whether all that reaches the `choice` of Route is the CRC-32 of the five-tuple."""
+    calculations = {each["name"]: each for each in program.get("calculations", ())}
+    writes: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    waiting: list[tuple[str, ...]] = []
+    for action in program.get("actions", ()):
+        for primitive in action["primitives"]:
+            for target in _fields(primitive["parameters"][:1]):
+                writes.setdefault(target, []).append(primitive)
+                waiting += [target] * (action["name"] == "testbed.to_group")
+    sources, seen = set(), set()
+    while waiting:
+        if (field := waiting.pop()) in seen:
+            continue
+        seen.add(field)
+        sources |= set() if field in writes else {".".join(field)}
+        for primitive in writes.get(field, ()):
+            used = [calculations[p["value"]] for p in primitive["parameters"] if p["type"] == "calculation"]
+            sources |= {primitive["op"], *(calculation["algo"] for calculation in used)}
+            waiting += _fields([primitive["parameters"][1:], used])
+    return sources == _FLOW_HASH
+
+
+def _fields(value: object) -> Iterator[tuple[str, ...]]:
+    if isinstance(value, dict) and value.get("type") == "field":
+        yield tuple(value["value"])
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _fields(item)
+
+
 def _shape(info: P4Info, table: Message) -> tuple[int, dict[str, list[str]]]:
     return len(table.match_fields), {
         action.preamble.name.rpartition(".")[2]: [param.name for param in action.params]
@@ -78,6 +110,10 @@ def _shape(info: P4Info, table: Message) -> tuple[int, dict[str, list[str]]]:
     }
 
 
+_FLOW_HASH = {
+    *("ipv4.source", "ipv4.destination", "ipv4.protocol", "ports.source", "ports.destination"),
+    *("assign", "modify_field_with_hash_based_offset", "crc32", "identity"),
+}
 _SHAPES = {
     ROUTE: (1, {"to_host": ["port", "mac"], "to_port": ["port"], "to_group": ["first", "size", "shift"]}),
     NEXT_HOP: (1, {"set_port": ["port"]}),

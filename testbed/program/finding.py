@@ -7,33 +7,52 @@ import json
 import os
 from pathlib import Path
 
-from testbed import locations, reading
+from testbed import inputs, locations, reading
 from testbed.errors import InputError
 from testbed.program import compiler, contract, pairs
 from testbed.program.p4info import P4Info
 from testbed.program.programs import Program
-from testbed.program.sources import read_sources
+from testbed.program.sources import Sources, read_sources
 
 _V1MODEL_PIPELINES = {"ingress", "egress"}
+_KEPT = ".compiled.json"  # beside a run's copy of the source
+_DEFAULT = locations.bundled("p4src") / "fabric.json"
 
 
 def find_program(name_or_path: str) -> Program:
-    """Compiles only if neither the source's folder nor the cache has a fresh pair."""
+    """Compiles only if no fresh pair is at hand: beside the source, in the cache, or among the bundled."""
     path = locations.find("P4 program", _source_of_unbuilt(name_or_path), "p4src", ".p4")
-    name = path.stem if path.parent == locations.bundled("p4src") else path.name
+    name = path.stem if inputs.is_bundled(path, "p4src") else path.name
     if path.suffix.lower() == ".json" or reading.looks_like_json(reading.read_text(path)):
         return _read_pair(name, path, _staleness(path))
     sources = read_sources(path)
+    with inputs.recording(None):
+        program = _compiled(name, sources)
+        texts = program.json_path.read_text("utf-8"), program.p4info_text.partition("\n")[2]
+    # The copy of the source gets its pair, so that a repeat needs no compiler.
+    for file, text in zip(
+        pairs.files_of(path.with_suffix(_KEPT)), pairs.stamped(sources.key, *texts), strict=True
+    ):
+        inputs.keep(file, text.encode())
+    return program
+
+
+def _compiled(name: str, sources: Sources) -> Program:
     plain = not compiler.has_preprocessor_flags()
-    if plain and pairs.is_fresh(path.with_suffix(".json"), sources.key):
-        return _read_pair(name, path.with_suffix(".json"))
-    if plain and pairs.is_fresh(_cached(sources.key), sources.key):
-        return _read_pair(name, _cached(sources.key))
+    beside = sources.path.with_suffix(_KEPT), sources.path.with_suffix(".json")
+    bundled = locations.presets("p4src", ".json").values()
+    for pair in (*beside, *bundled, _cached(sources.key)) if plain else ():
+        if pairs.is_fresh(pair, sources.key):
+            return _read_pair(name, pair)
     output = compiler.compile_sources(sources)
     key = sources.key if plain else hashlib.sha256(output.json.encode()).hexdigest()
-    cached = _cached(key)
-    pairs.write(cached, key, output)
-    return _read_pair(name, cached, output.warnings and f"p4c warns about {name}:\n{output.warnings}")
+    pairs.write(_cached(key), key, output)
+    return _read_pair(name, _cached(key), output.warnings and f"p4c warns about {name}:\n{output.warnings}")
+
+
+def is_default(program: Program) -> bool:
+    """Whether this is the bundled `fabric`, as it comes."""
+    return program.name == "fabric" and program.json_path.read_bytes() == _DEFAULT.read_bytes()
 
 
 def _cached(key: str) -> Path:
@@ -44,18 +63,19 @@ def _staleness(json_path: Path) -> str:
     source = json_path.with_suffix(".p4")
     ours = pairs.is_stamped(json_path) and os.path.isfile(source)
     if ours and not pairs.is_fresh(json_path, read_sources(source).key):
-        return f"{json_path} was compiled before {source} or its includes changed. Give the .p4 to run that."
+        return f"warning: {json_path} was compiled before {source} or its includes changed. Give the .p4."
     return ""
 
 
 def _source_of_unbuilt(name: str) -> str:
-    """The tutorials' files name `build/X.json`, which their Makefile makes from `X.p4`."""
+    """The tutorials' files name `build/X.json`, which their Makefile makes anew when `X.p4` is newer."""
     path = Path(name)
-    if path.suffix == ".json" and path.parent.name == "build" and not os.path.exists(path):
-        source = path.parent.parent / f"{path.stem}.p4"
-        if os.path.isfile(source):
-            return str(source)
-    return name
+    source = path.parent.parent / f"{path.stem}.p4"
+    if path.suffix != ".json" or path.parent.name != "build" or not os.path.isfile(source):
+        return name
+    with inputs.recording(None):
+        edited_s = max(map(os.path.getmtime, read_sources(source).texts))
+    return name if os.path.exists(path) and os.path.getmtime(path) >= edited_s else str(source)
 
 
 def _read_pair(name: str, json_path: Path, warnings: str = "") -> Program:
@@ -81,6 +101,7 @@ def _read_pair(name: str, json_path: Path, warnings: str = "") -> Program:
         text,
         level,
         contract.has_port_counters(info),
+        level == 2 or (level == 1 and contract.routes_by_flow_hash(program)),
         contract.CONTROL_QUEUE in _names(program.get("actions")),
         warnings,
     )

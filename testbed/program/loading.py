@@ -27,12 +27,16 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None) -
     """A switch's own program comes first, then --p4, then the topology's, then the default."""
     find = cache(find_program)
     usual = options.p4 or topology.program or ("hpcc" if cc == "hpcc" else "fabric")
-    chosen = {switch.name: find(switch.program or usual) for switch in topology.switches}
+    own = {switch.name: _own_program(switch, options.p4, topology) for switch in topology.switches}
+    chosen = {name: find(program or usual) for name, program in own.items()}
     distinct = list({program.json_path: program for program in chosen.values()}.values())
     notes = [each.warnings for each in distinct if each.warnings]
-    if options.p4 and all(switch.program for switch in topology.switches):
-        notes.append(f"warning: --p4 {options.p4} is not used: the topology gives every switch a program.")
-    controller = Path(options.controller).expanduser().resolve() if options.controller else None
+    if options.p4 and (kept := [name for name, program in own.items() if program]):
+        which = "every switch" if len(kept) == len(own) else ", ".join(kept[:8])
+        notes.append(
+            f"warning: --p4 {options.p4} is not used where the topology gives a program: on {which}."
+        )
+    controller = Path(os.path.abspath(os.path.expanduser(options.controller))) if options.controller else None
     if controller:
         hooks.load(controller)
     _check_ports(topology)
@@ -46,16 +50,16 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None) -
     switches = {}
     for switch in topology.switches:
         program = chosen[switch.name]
-        own = [Path(file) for file in switch.entries if not _is_for_another_program(Path(file), program)]
-        if len(own) < len(switch.entries):
+        listed = [Path(file) for file in switch.entries if not _is_for_another_program(Path(file), program)]
+        if len(listed) < len(switch.entries):
             notes.append(
                 f"The topology's entries are for another program, so {program.name} gets generated routes."
             )
-        entries = _read_entries([*own, *files[switch.name]], program.info)
+        entries = _read_entries([*listed, *files[switch.name]], program.info)
         notes += entries.notes
         table = contract.routing_table(program.info)
         generate_routes = table is not None and not entries.entries_of(table)
-        if table is None and not (own or files[switch.name] or controller):
+        if table is None and not (listed or files[switch.name] or controller):
             _check_needs_no_entries(program, switch)
         if generate_routes and program.level == 2:
             _check_room(program, topology)
@@ -67,6 +71,12 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None) -
             watched[program.json_path],
         )
     return Programs(switches, options, controller, tuple(dict.fromkeys(notes)))
+
+
+def _own_program(switch: Switch, p4: str | None, topology: Topology) -> str | None:
+    """An exercise's topology names the program that students write, so one of that name takes its place."""
+    is_exercise = topology.rates_are_emulated
+    return None if is_exercise and p4 and Path(p4).stem == Path(switch.program or "").stem else switch.program
 
 
 def _entry_files(paths: Iterable[str], topology: Topology) -> dict[str, list[Path]]:

@@ -21,6 +21,11 @@ _P4INFO_ENDINGS = (
 )
 
 
+def files_of(program: Path) -> tuple[Path, Path]:
+    """Where the testbed keeps a program's pair."""
+    return program.with_suffix(".json"), program.with_suffix(_P4INFO_ENDINGS[0])
+
+
 def p4info_beside(json_path: Path) -> Path | None:
     """A compiled program's P4Info, under any of the names that p4c's users give it."""
     candidates = (json_path.with_name(json_path.stem + ending) for ending in _P4INFO_ENDINGS)
@@ -42,10 +47,14 @@ def is_fresh(json_path: Path, key: str) -> bool:
     return stamp == _stamp(key, reading.read_text(json_path), p4info)
 
 
+def stamped(key: str, program: str, p4info: str) -> tuple[str, str]:
+    """The texts of a pair's two files."""
+    return program, f"{_stamp(key, program, p4info)}\n{p4info}"
+
+
 def write(json_path: Path, key: str, output: Output) -> None:
     """Store a pair. Runs that share the cache never see half of a file."""
-    stamped = f"{_stamp(key, output.json, output.p4info)}\n{output.p4info}"
-    for path, text in (json_path, output.json), (json_path.with_suffix(_P4INFO_ENDINGS[0]), stamped):
+    for path, text in zip(files_of(json_path), stamped(key, output.json, output.p4info), strict=True):
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
             path.parent.mkdir(exist_ok=True)

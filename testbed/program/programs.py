@@ -33,6 +33,7 @@ class Program:
     p4info_text: str = field(repr=False)
     level: Level  # 1: our routing include; 2: the tutorials' ipv4_lpm; 3: anything else
     has_port_counters: bool  # without them, port figures must come from elsewhere
+    has_known_paths: bool  # those of the bundled hash, or of single routes
     has_control_priority: bool  # without it, ACKs wait in the data queue
     warnings: str = field(default="", repr=False)  # for the user; p4c's only if it ran just now
 

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import locations, reading
+from testbed import inputs, locations, reading
 from testbed.errors import InputError, quote
 
 FLAGS = ("--target", "bmv2", "--arch", "v1model", "--std", "p4-16")
@@ -61,4 +61,5 @@ def included_file(file: Path, line: re.Match[str]) -> Path | None:
     """The file that an `INCLUDE` line of `file` names, unless it is p4c's own or is missing."""
     folders = (file.parent, include_folder()) if line["quoted"] else (include_folder(),)
     name = line["quoted"] or line["bracketed"] or ""
-    return next(filter(os.path.isfile, (Path(os.path.abspath(folder / name)) for folder in folders)), None)
+    places = [Path(os.path.abspath(folder / name)) for folder in folders]
+    return next(filter(os.path.isfile, [*(inputs.seen_from(file, place) for place in places), *places]), None)

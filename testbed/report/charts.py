@@ -136,6 +136,12 @@ class Edge:
     b: Node
     load: float
     label: str
+    fault: str = ""
+
+    @property
+    def mark(self) -> tuple[float, float]:
+        """Where to point at it. Links cross at their middles, so this is a third of the way along."""
+        return (2 * self.a.x + self.b.x) / 3, (2 * self.a.y + self.b.y) / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +215,7 @@ class Page:
     title: str
     subtitle: str
     verdict: str = ""
+    scope: str = ""  # what the verdict holds for
     warnings: Sequence[str] = ()
     headlines: Sequence[Headline] = ()
     findings: Sequence[str] = ()

@@ -8,6 +8,7 @@ from html import escape
 from importlib import metadata, resources
 from pathlib import Path
 
+from testbed import outputs
 from testbed.errors import InputError
 from testbed.report import interactive
 from testbed.report.charts import Block, Chart, Code, Page, Table
@@ -23,6 +24,8 @@ _VERDICTS = {
 
 def write(page: Page, path: Path) -> Path:
     """Write the page, with its styles, its data and plotly.js inside it."""
+    if outputs.is_taken(path) and _POLICY.encode() not in path.read_bytes():  # which every page of ours has
+        raise outputs.refusal(path)
     files.write_text(path, "\n".join(_document(page)) + "\n")
     return path
 
@@ -62,7 +65,7 @@ def _opening(page: Page) -> Iterator[str]:
     yield f'<header>\n<h1>{escape(page.title)}</h1>\n<p class="subtitle">{escape(page.subtitle)}</p>'
     if page.verdict or page.warnings:
         level = page.verdict if page.verdict in _VERDICTS else "degraded"
-        heading = f"<strong>{level}</strong> {_VERDICTS[level]}" if page.verdict else ""
+        heading = f"<strong>{level}</strong> {_VERDICTS[level]} {escape(page.scope)}" if page.verdict else ""
         yield f'<div class="verdict {level}">{heading}<ul>{_each("li", page.warnings)}</ul></div>'
     yield '<div class="headlines">'
     for item in page.headlines:

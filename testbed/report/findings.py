@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections.abc import Iterator
 
 from testbed.report import timeline, wording
 from testbed.report.wording import category_name, percent, plural, show
-from testbed.results import Run, tables
+from testbed.results import Run, regime, tables
 from testbed.results.files import Json
 from testbed.units import format_rate, format_size
 
@@ -19,14 +21,78 @@ _BUSY_LOAD = 0.6
 def of(run: Run) -> list[str]:
     """The findings, the most telling first."""
     summary, links = run.summary, tables.rows(run.table("links"))
-    sentences = (
+    faults = [fault(record, run) for record in summary["faults"]]
+    queues = [f"Queues: {no_queues(run)}"] if run.shrunk else _congestion(summary, links)
+    if not regime.times_hold(summary):
+        return [*faults, *queues]
+    return [
         *_time(summary),
         *bottleneck(run),
         *_stalls(run),
         *_balance(summary),
-        *_congestion(summary, links),
+        *queues,
+        *_storage(summary),
+        *faults,
+    ]
+
+
+def verdict_line(run: Run) -> str:
+    """The verdict, and what it holds for."""
+    if run.twin:
+        return f"{run.twin.verdict} at true size; {run.verdict} on {wording.switch(run.summary)}"
+    return f"{run.verdict}, as a shrunk run: {scope(run)}" if run.shrunk and run.complete else run.verdict
+
+
+def scope(run: Run) -> str:
+    """What a shrunk run can tell."""
+    kept = "paths, load and overlap" if regime.times_hold(run.summary) else "paths and bytes"
+    return f"it holds for {kept}, and not for queues, marks, drops or congestion control"
+
+
+def doubts(run: Run) -> list[str]:
+    """Why a run or its twin is not faithful, and what to try."""
+    verdicts = [each.summary["verdict"] for each in (run.twin, run) if each]
+    return list(
+        dict.fromkeys(text for key in ("reasons", "advice") for each in verdicts for text in each[key])
     )
-    return [*sentences, *_storage(summary), *map(fault, summary["faults"])]
+
+
+def warnings(run: Run) -> list[str]:
+    """The warnings among the notes of a run and its twin."""
+    notes = dict.fromkeys((*run.at_true_size.summary.get("notes", ()), *run.summary.get("notes", ())))
+    return [note.removeprefix("warning: ") for note in notes if note.startswith("warning: ")]
+
+
+def also_ran(run: Run) -> str:
+    """That the program ran on the switch itself, beside its twin."""
+    summary = run.summary
+    timed = f", and an iteration took {show(run.iteration_s)}" if regime.times_hold(summary) else ""
+    hops = plural(summary["packet_hops"], "packet hop")
+    return (
+        f"on {wording.switch(summary)} with the {summary['clock']} clock ({wording.scale(summary)}): it "
+        f"delivered {format_size(summary['bytes']['delivered'])} in {hops}{timed}"
+    )
+
+
+def unknown_time(summary: Json) -> str:
+    """In place of a time that shrunk losses decided."""
+    return f"not known from a shrunk run with loss (without any, {show(summary['predicted_iteration_s'])})"
+
+
+def no_queues(run: Run) -> str:
+    """In place of a shrunk run's marks and drops. The command is on a line of its own."""
+    why = f" It has no twin: {run.summary['no_twin'].rstrip('.')}." if run.summary.get("no_twin") else ""
+    return f"a shrunk run has no real marks or drops.{why} At true size:\n{true_size_command(run)}"
+
+
+def true_size_command(run: Run) -> str:
+    """The command that repeats a run with every real packet."""
+    summary, folder = run.summary, os.path.relpath(run.folder)
+    words = ["testbed", "run", folder, "--scale", "1"]
+    if summary["transport"] == "roce":
+        pinned = (name for name in ("switch", "slowdown") if name in summary["settings"])
+        words += ["--clock", "virtual", *(word for name in pinned for word in (f"--{name}", "auto"))]
+    return shlex.join([*words, "--out", f"{folder}-true"])
 
 
 def _time(summary: Json) -> Iterator[str]:
@@ -49,9 +115,13 @@ def bottleneck(run: Run) -> Iterator[str]:
     """Which link held the job back, in which phase, and which flows shared it, if any link did."""
     summary = run.summary
     link = next(iter(summary["bottlenecks"]), None)
-    if not link or link["waited_s"] < _NOTABLE_SHARE / 2 * summary["duration_s"]:
+    if (
+        not link
+        or not regime.times_hold(summary)
+        or link["waited_s"] < _NOTABLE_SHARE / 2 * summary["duration_s"]
+    ):
         return
-    name, load = wording.direction(link), percent(min(1, link["load"]))
+    name, load = wording.direction(link), percent(link["load"])
     waited = f"{show(link['waited_s'])} in all, mostly in the {link['phase']} phase"
     if link["load"] < _BUSY_LOAD:
         yield (
@@ -66,7 +136,9 @@ def bottleneck(run: Run) -> Iterator[str]:
     ]
     others = link["flows"] - sum(pair["flows"] for pair in link["pairs"])
     named = ", ".join(pairs) + (f" and {others:,} more" if others else "")
-    if link["node"] in run.topology.host:
+    if link["node"] in run.topology.host and summary["retransmits"] > _NOTABLE_SHARE * summary["packet_hops"]:
+        yield f"{opening} That is the sender's own link, which also carried what had to be sent again."
+    elif link["node"] in run.topology.host:
         yield f"{opening} That is the sender's own link, not a collision in the fabric."
     elif link["flows"] < 2:
         yield opening
@@ -125,12 +197,23 @@ def storage(totals: Json) -> str:
     )
 
 
-def fault(record: Json) -> str:
+def time_lost_s(record: Json, run: Run) -> float | None:
+    """A fault's cost, if it was measured. A summary that names no regime has only an estimate."""
+    return record["time_lost_s"] if "regime" in run.summary["verdict"] else None
+
+
+def fault(record: Json, run: Run) -> str:
     """One fault, with its drops and its cost."""
-    repair = "" if record["repaired_s"] is None else f" Routes were repaired at {show(record['repaired_s'])}."
-    lost_s = record["time_lost_s"]
-    cost = ""
-    if lost_s is not None:
-        cost = f" and cost about {show(lost_s)}" if lost_s else " and cost no time beyond the prediction"
-    dropped = plural(record["drops"], "packet")
-    return f"{record['fault']} began at {show(record['start_s'])}, dropped {dropped}{cost}.{repair}"
+    dropped = plural(record["drops"], "packet") + " of the shrunk run" * run.shrunk
+    sentences = [f"{record['fault']} began at {show(record['start_s'])} and dropped {dropped}."]
+    if record["repaired_s"] is not None:
+        sentences.append(f"Routes were repaired at {show(record['repaired_s'])}.")
+    if (lost_s := time_lost_s(record, run)) is not None:
+        costs = [_cost(job, time_s) for job, time_s in (record["time_lost_by_job_s"] or {"": lost_s}).items()]
+        sentences.append(f"It {' and '.join(costs)}, against the same run without it.")
+    return " ".join(sentences)
+
+
+def _cost(job: str, time_s: float) -> str:
+    whom = f"job {job} " if job else ""
+    return f"{'saved' if time_s < 0 else 'cost'} {whom}{show(abs(time_s)) if time_s else 'no time'}"

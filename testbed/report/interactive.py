@@ -237,12 +237,21 @@ def _graph(chart: Graph) -> Json:
         }
         for share, edges in sorted(shades.items())
     ]
-    # Links cross at their middles, so the hover points sit a third of the way along.
-    tips = _tips(
-        [(2 * edge.a.x + edge.b.x) / 3 for edge in chart.edges],
-        [(2 * edge.a.y + edge.b.y) / 3 for edge in chart.edges],
-        [edge.label for edge in chart.edges],
-    )
+    x_marks, y_marks = zip(*(edge.mark for edge in chart.edges), strict=True)
+    tips = _tips(x_marks, y_marks, [f"{edge.label}\n{edge.fault}".strip() for edge in chart.edges])
+    faulty = [edge for edge in chart.edges if edge.fault]
+    crosses = {
+        "x": [edge.mark[0] for edge in faulty],
+        "y": [edge.mark[1] for edge in faulty],
+        "mode": "markers",
+        "hoverinfo": "skip",
+        "marker": {
+            "symbol": "x",
+            "size": 16,
+            "color": charts.FAULT_COLOR,
+            "line": {"color": "#fff", "width": 2},
+        },
+    }
     nodes = {
         "x": [node.x for node in chart.nodes],
         "y": [node.y for node in chart.nodes],
@@ -274,5 +283,5 @@ def _graph(chart: Graph) -> Json:
     margin = {"l": 10, "r": 20, "t": 10, "b": 10}
     height = int(min(560, 100 + 120 * tiers))
     return _figure(
-        [*data, tips, nodes, key], height, x, y, showlegend=False, annotations=names, margin=margin
+        [*data, crosses, tips, nodes, key], height, x, y, showlegend=False, annotations=names, margin=margin
     )

@@ -40,7 +40,22 @@ def _layout(topology: Topology) -> dict[str, Node]:
     return nodes
 
 
-def drawing(topology: Topology, loads: Mapping[tuple[str, int], float], what: str) -> Graph:
+def measured_drawing(run: Run) -> Graph:
+    """A run's fabric, with a cross on each link that had a fault."""
+    loads = {(link["node"], link["port"]): link["mean_load"] for link in tables.rows(run.table("links"))}
+    faults = {
+        (node, port): each["fault"] for each in run.summary["faults"] for node, port in each.get("links", ())
+    }
+    crosses = f" A cross marks a fault: {', '.join(dict.fromkeys(faults.values()))}." if faults else ""
+    return drawing(run.topology, loads, f"Measured over the whole run.{crosses}", faults)
+
+
+def drawing(
+    topology: Topology,
+    loads: Mapping[tuple[str, int], float],
+    what: str,
+    faults: Mapping[tuple[str, int], str],
+) -> Graph:
     """The fabric, with each link in the colour of its busier direction. `loads` is by sending port."""
     nodes, edges = _layout(topology), []
     for link in topology.links:
@@ -52,6 +67,7 @@ def drawing(topology: Topology, loads: Mapping[tuple[str, int], float], what: st
                 nodes[link.b],
                 100 * max(forth, back),
                 f"{label}\nof {format_rate(link.rate_bps)}",
+                faults.get((link.a, link.a_port), ""),
             )
         )
     return Graph(
@@ -118,20 +134,22 @@ def link_tables(run: Run) -> Iterator[Block]:
     busiest = tables.rows(
         tables.select(links, (-links["mean_load"]).argsort(kind="stable")[:_MOST_TABLE_ROWS])
     )
-    columns = "Link", "Mean load", "Peak load", "Bytes sent", "Peak queue (packets)", "Marks", "Drops"
+    counts = {
+        "tx_bytes": "Bytes sent",
+        "queue_max": "Peak queue (packets)",
+        "ecn_marks": "Marks",
+        "drops": "Drops",
+    }
+    counts = {"tx_bytes": "Bytes sent, shrunk"} if run.shrunk else counts
     cells = [
         (
             *(wording.direction(link), percent(link["mean_load"]), percent(link["peak_load"])),
-            *(show(link[key], wording.count) for key in ("tx_bytes", "queue_max", "ecn_marks", "drops")),
+            *(show(link[key], wording.count) for key in counts),
         )
         for link in busiest
     ]
-    yield Table(
-        "The busiest links",
-        columns,
-        cells,
-        "Counts are emulated. Samples count whole packets, so a peak can pass 100%. See also links.csv.",
-    )
+    columns = "Link", "Mean load", "Peak load", *counts.values()
+    yield Table("The busiest links", columns, cells, "links.csv has them all.")
 
 
 def ports(run: Run, axis: TimeAxis) -> Iterator[Block]:
@@ -153,9 +171,12 @@ def ports(run: Run, axis: TimeAxis) -> Iterator[Block]:
         "load", "Load", "load (% of link rate)", names, 100 * carried.load, axis, _in_turn(run, carried)
     )
     depth = np.nan_to_num(series["queue_max"])
+    packets = "emulated packets" if run.shrunk else "real packets"
+    if run.shrunk:
+        yield "These are the shrunk run's own queues, marks and drops. They are not the real network's."
     if depth.any():
-        yield _lines("queue", "Queue depth", "peak (emulated packets)", names, depth, depth.sum(1), axis)
-        yield _map("queues", "Queue depth", "peak (emulated packets)", names, depth, axis)
+        yield _lines("queue", "Queue depth", f"peak ({packets})", names, depth, depth.sum(1), axis)
+        yield _map("queues", "Queue depth", f"peak ({packets})", names, depth, axis)
     else:
         yield "No queue formed." if np.isfinite(series["queue_max"]).any() else "No queue depth was reported."
     for column, title, nothing in (
@@ -164,7 +185,7 @@ def ports(run: Run, axis: TimeAxis) -> Iterator[Block]:
     ):
         if series[column].any():
             name = column.replace("_", "-")
-            yield _map(name, title, "emulated packets", names, series[column], axis)
+            yield _map(name, title, packets, names, series[column], axis)
         else:
             yield nothing
 

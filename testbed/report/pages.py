@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from testbed.report import completion, document, findings, network, telemetry, timeline, timing, wording
-from testbed.report.charts import Block, Code, Headline, Page, Section, Table
+from testbed.report.charts import Block, Chart, Code, Headline, Page, Section, Table
 from testbed.report.wording import percent, plural, show
-from testbed.results import Run, files, tables
+from testbed.results import Run, files, regime
 from testbed.results.files import Json
 from testbed.results.summary import open_summed_up
+from testbed.results.verdict import LEVELS
 from testbed.topology.graph import Topology
 from testbed.units import format_size
 
@@ -30,34 +32,58 @@ def write_plan(plan: Json, topology: Topology, path: Path) -> Path:
 
 
 def of_run(run: Run) -> Page:
-    """Everything that a run's report holds."""
+    """Everything that a run's report holds. It leads with the twin, where there is one."""
     with files.interpreting(run.folder / files.SUMMARY):
-        summary, axis = run.summary, timing.time_axis(run)
-        loads = {(link["node"], link["port"]): link["mean_load"] for link in tables.rows(run.table("links"))}
-        fabric = network.drawing(run.topology, loads, "Measured over the whole run.")
-        sides = {"Planned": network.planned_pairs(run.plan), "Measured": network.measured_pairs(run)}
-        sections = [
-            Section(
-                "Time", [*timing.bandwidth(run), *_division(run), timeline.chart(run, axis), *_costs(run)]
-            ),
-            Section("Fabric", [fabric, *network.link_tables(run)]),
-            Section("Traffic matrix", list(network.matrices(run.topology, sides))),
-            Section("Ports", list(network.ports(run, axis))),
-            Section("Flows and collectives", list(completion.blocks(run))),
-            Section("Iterations", list(timing.iterations(run))),
-            Section("Your telemetry", telemetry.blocks(run, axis)),
-            Section("Settings", list(_settings(summary))),
+        summary, leading = run.summary, run.at_true_size
+        ways = [
+            f"{wording.switch_and_clock(r.summary)}, {wording.scale(r.summary)}" for r in (run.twin, run) if r
         ]
+        scope = f"It is shrunk, so {findings.scope(run)}." if leading.shrunk else ""
         return Page(
             title=f"{summary['model']} on {summary['topology']}",
-            subtitle=" · ".join(
-                (_size(run.plan, run.topology), wording.switch_and_clock(summary), wording.scale(summary))
-            ),
-            verdict=run.verdict,
-            warnings=[*summary["verdict"]["reasons"], *summary["verdict"]["advice"]],
-            headlines=list(_headlines(summary)),
-            findings=findings.of(run),
-            sections=sections,
+            subtitle=f"{_size(run.plan, run.topology)} · {' · also ran on '.join(ways)}",
+            verdict=max(run.verdict, leading.verdict, key=LEVELS.index),
+            scope=f"It is {findings.verdict_line(run)}." if run.twin else scope,
+            warnings=[*findings.doubts(run), *findings.warnings(run)],
+            headlines=list(_headlines(leading)),
+            findings=[
+                *findings.of(leading),
+                *([f"The program also ran {findings.also_ran(run)}."] if run.twin else ()),
+            ],
+            sections=[*_sections(leading), *_beside_twin(run), Section("Settings", list(_settings(run)))],
+        )
+
+
+def _sections(run: Run) -> list[Section]:
+    axis = timing.time_axis(run)
+    sides = {"Planned": network.planned_pairs(run.plan), "Measured": network.measured_pairs(run)}
+    matrix = Section("Traffic matrix", list(network.matrices(run.topology, sides)))
+    ports = Section("Ports", list(network.ports(run, axis)))
+    own = Section("Your telemetry", telemetry.blocks(run, axis))
+    if not regime.times_hold(run.summary):
+        return [matrix, ports, own]
+    return [
+        Section("Time", [*timing.bandwidth(run), *_division(run), timeline.chart(run, axis), *_costs(run)]),
+        Section("Fabric", [network.measured_drawing(run), *network.link_tables(run)]),
+        matrix,
+        ports,
+        Section("Flows and collectives", list(completion.blocks(run))),
+        Section("Iterations", list(timing.iterations(run))),
+        own,
+    ]
+
+
+def _beside_twin(run: Run) -> Iterator[Section]:
+    """What the switch itself reported. Its charts' names differ from those of the twin's."""
+    if run.twin:
+        axis = timing.time_axis(run)
+        blocks = [*network.ports(run, axis), *telemetry.blocks(run, axis)]
+        yield Section(
+            f"On {wording.switch(run.summary)}",
+            [
+                replace(each, name=f"first-{each.name}") if isinstance(each, Chart) else each
+                for each in blocks
+            ],
         )
 
 
@@ -67,27 +93,30 @@ def _size(plan: Json, topology: Topology) -> str:
     return f"{plural(plan['ranks'], 'rank')}, {hosts}, {switches:,} switch{'es' * (switches != 1)}"
 
 
-def _headlines(summary: Json) -> Iterator[Headline]:
+def _headlines(run: Run) -> Iterator[Headline]:
+    summary = run.summary
     planned, delivered = summary["bytes"]["planned"], summary["bytes"]["delivered"]
     share = (
         "all that was planned" if planned == delivered else f"{delivered / (planned or 1):.2%} of the plan"
     )
-    messages = summary["messages"]
-    yield Headline("Iteration, real", show(summary["iteration_s"]), wording.against_prediction(summary))
-    yield Headline("Delivered, real", format_size(delivered * summary["scale"]["bytes"]), share)
-    yield Headline("Message p99, real", show(messages["p99_s"]), f"median {show(messages['p50_s'])}")
+    if regime.times_hold(summary):
+        yield Headline("Iteration", show(summary["iteration_s"]), wording.against_prediction(summary))
+    else:
+        yield Headline("Iteration", wording.MISSING, findings.unknown_time(summary))
+    yield Headline("Delivered", format_size(delivered * summary["scale"]["bytes"]), share)
     yield Headline("Uplink imbalance", show(summary["imbalance"], "{:.2f}".format), "1 is even")
-    yield Headline("Drops, emulated", f"{sum(summary['drops'].values()):,}", wording.drops(summary))
-    yield Headline(
-        "Marks, emulated", f"{summary['ecn_marks']:,}", plural(summary["retransmits"], "retransmit")
-    )
+    if not run.shrunk:
+        messages = summary["messages"]
+        yield Headline("Message p99", show(messages["p99_s"]), f"median {show(messages['p50_s'])}")
+        yield Headline("Drops", f"{sum(summary['drops'].values()):,}", wording.drops(summary))
+        yield Headline("ECN marks", f"{summary['ecn_marks']:,}", plural(summary["retransmits"], "retransmit"))
 
 
 def _predictions(plan: Json) -> dict[str, dict[str, float]]:
     predicted = plan["predicted"]
     return {
         "predicted": predicted["breakdown_s"],
-        "if spread evenly": predicted["ideal_breakdown_s"],
+        "at best, by any routing": predicted["ideal_breakdown_s"],
     }
 
 
@@ -125,19 +154,33 @@ def _costs(run: Run) -> Iterator[Block]:
         faults = [
             (
                 f["fault"],
-                *(show(f[key]) for key in ("start_s", "end_s", "repaired_s", "time_lost_s")),
+                *(show(f[key]) for key in ("start_s", "end_s", "repaired_s")),
+                show(findings.time_lost_s(f, run)),
                 f"{f['drops']:,}",
             )
             for f in summary["faults"]
         ]
-        columns = "Fault", "Start", "End", "Routes repaired", "Time lost", "Drops, emulated"
+        columns = (
+            "Fault",
+            "Start",
+            "End",
+            "Routes repaired",
+            "Time lost",
+            "Drops" + " in the shrunk run" * run.shrunk,
+        )
         yield Table(
-            "Faults", columns, faults, "Real times. The time lost is an estimate, against the prediction."
+            "Faults", columns, faults, "The time lost is measured against the same run without that fault."
         )
 
 
-def _settings(summary: Json) -> Iterator[Block]:
-    yield Code("The command that repeats this run", shlex.join(summary["command"]))
+def _settings(run: Run) -> Iterator[Block]:
+    summary = run.summary
+    yield Code("The command of this run", shlex.join(summary["command"]))
+    if "inputs" in summary:
+        caption = (
+            "The run keeps copies under inputs/. To repeat it from those, give its folder to testbed run."
+        )
+        yield Table("Files that it read", ("File", "Hash"), list(summary["inputs"].items()), caption, 2)
     given = [(name, wording.setting(value)) for name, value in summary["settings"].items()]
     chosen = [
         ("ran on", wording.switch_and_clock(summary)),
@@ -166,14 +209,14 @@ def _of_plan(plan: Json, topology: Topology) -> Page:
         subtitle=f"{_size(plan, topology)} · nothing was run, and all units are real",
         headlines=[
             Headline("Predicted iteration", show(predicted["iteration_s"]), "on the paths that flows take"),
-            Headline("With even spreading", show(predicted["ideal_iteration_s"])),
+            Headline("At best, by any routing", show(predicted["ideal_iteration_s"])),
             Headline("On the fabric", format_size(sum(size for _, _, size in pairs)), "in an iteration"),
             Headline("Busiest link", percent(max(loads.values(), default=0)), "mean load"),
         ],
         findings=plan["notes"],
         sections=[
             Section("Time", [timing.division(_predictions(plan), "")]),
-            Section("Fabric", [network.drawing(topology, loads, "Planned, over the whole run.")]),
+            Section("Fabric", [network.drawing(topology, loads, "Planned, over the whole run.", {})]),
             Section(
                 "Traffic matrix",
                 [

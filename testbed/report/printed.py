@@ -13,6 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
+from testbed import outputs
 from testbed.report import charts
 from testbed.report.charts import Bars, Chart, Graph, Heatmap, Lines, Span, TimeAxis, Timeline
 from testbed.results import files
@@ -44,7 +45,7 @@ def save(figures: Iterable[Chart], folder: Path, suffix: str) -> list[Path]:
                 columns = 2 if chart.half else 6
                 figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
             paths.append(folder / f"{chart.name}.{suffix}")
-            with files.writing(paths[-1]):
+            with files.writing(paths[-1]), outputs.replacing(paths[-1]):
                 folder.mkdir(parents=True, exist_ok=True)
                 figure.savefig(paths[-1], dpi=200)
     return paths
@@ -165,6 +166,8 @@ def _graph(chart: Graph, axes: Axes) -> None:
         linewidths=0.4 if chart.crowded else 2,
     )
     axes.add_collection(links)
+    for edge in (edge for edge in edges if edge.fault):
+        axes.plot(*edge.mark, "X", color=charts.FAULT_COLOR, markeredgecolor="white", markersize=7)
     axes.figure.colorbar(links, ax=axes, label=chart.value_label)
     axes.scatter([node.x for node in chart.nodes], [node.y for node in chart.nodes], s=4, c="black", zorder=2)
     for node in chart.labelled():

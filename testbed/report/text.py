@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from testbed.report import findings, wording
 from testbed.report.wording import percent, plural, show
-from testbed.results import Run, tables
-from testbed.results.files import Json
+from testbed.results import Run, regime, tables
 from testbed.results.run import is_summed_up
 from testbed.units import format_size
 
@@ -24,10 +23,13 @@ def terminal(run: Run) -> str:
     summary = run.summary
     lines = [f"{summary['model']} on {summary['topology']}: {wording.switch_and_clock(summary)}", ""]
     for label, text in _facts(run):
-        lines.append(label.ljust(_LABEL_WIDTH) + ("\n" + " " * _LABEL_WIDTH).join(_wrap(text)))
+        sentences, _, command = text.partition("\n")  # which must stay on one line
+        parts = [*_wrap(sentences), *filter(None, [command])]
+        lines.append(label.ljust(_LABEL_WIDTH) + ("\n" + " " * _LABEL_WIDTH).join(parts))
     lines.append("Results".ljust(_LABEL_WIDTH) + str(run.folder / "report.html"))
-    if summary.get("bandwidth"):
-        lines[2:2] = [wording.aligned(wording.bandwidth_table(summary)), ""]
+    leading = run.at_true_size.summary
+    if leading.get("bandwidth") and regime.times_hold(leading):
+        lines[2:2] = [wording.aligned(wording.bandwidth_table(leading)), ""]
     return wording.printable("\n".join(lines))
 
 
@@ -39,17 +41,24 @@ def _wrap(text: str) -> list[str]:
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
-    summary = run.summary
-    yield "Scale", f"{wording.scale(summary)}; times below are real"
-    if is_summed_up(run):
-        yield from _times(run)
-        yield from _costs(summary)
-        yield from _traffic(run)
-    for note in summary["notes"]:
-        if note.startswith("warning: "):
-            yield "Warning", note.removeprefix("warning: ")
-    yield "Verdict", run.verdict
-    for sentence in (*summary["verdict"]["reasons"], *summary["verdict"]["advice"]):
+    leading = run.at_true_size
+    origin = (
+        "the figures below are those of the twin, in virtual time" if run.twin else "times below are real"
+    )
+    yield "Scale", f"{wording.scale(leading.summary)}; {origin}"
+    if is_summed_up(leading):
+        if regime.times_hold(leading.summary):
+            yield from _times(leading)
+        else:
+            yield "Iteration", findings.unknown_time(leading.summary)
+        yield from _costs(leading)
+        yield from _traffic(leading)
+    if run.twin:
+        yield "Also ran", findings.also_ran(run)
+    for warning in findings.warnings(run):
+        yield "Warning", warning
+    yield "Verdict", findings.verdict_line(run)
+    for sentence in findings.doubts(run):
         yield from (("", line) for line in sentence.splitlines())
 
 
@@ -69,13 +78,14 @@ def _times(run: Run) -> Iterator[tuple[str, str]]:
             yield label, ", ".join(f"{name(part)} {show(time_s)}" for part, time_s in parts)
 
 
-def _costs(summary: Json) -> Iterator[tuple[str, str]]:
-    if summary["jobs"]:
+def _costs(run: Run) -> Iterator[tuple[str, str]]:
+    summary = run.summary
+    if summary["jobs"] and regime.times_hold(summary):
         yield "Jobs", ", ".join(f"{name} {show(job['iteration_s'])}" for name, job in summary["jobs"].items())
-    for kind, totals in summary["storage"].items():
+    for kind, totals in summary["storage"].items() if regime.times_hold(summary) else ():
         yield "Storage", f"{wording.category_name(kind)}: {findings.storage(totals)}"
     for record in summary["faults"]:
-        yield "Fault", findings.fault(record)
+        yield "Fault", findings.fault(record, run)
 
 
 def _traffic(run: Run) -> Iterator[tuple[str, str]]:
@@ -91,11 +101,18 @@ def _traffic(run: Run) -> Iterator[tuple[str, str]]:
     links = run.table("links")
     busiest = tables.rows(tables.select(links, (-links["mean_load"]).argsort(kind="stable")[:_BUSIEST_LINKS]))
     if busy := [
-        f"{wording.direction(row)} {percent(row['mean_load'])}" for row in busiest if row["tx_bytes"]
+        f"{wording.direction(row)} {percent(row['mean_load'])}"
+        for row in busiest
+        if row["tx_bytes"] and regime.times_hold(summary)
     ]:
         yield "Busiest", f"{', '.join(busy)} (mean load)"
     for sentence in findings.bottleneck(run):
         yield "Bottleneck", sentence
+    if run.shrunk:
+        if summary["drops"]["program"]:
+            yield "Program", f"dropped {plural(summary['drops']['program'], 'packet')} of the shrunk run"
+        yield "Queues", findings.no_queues(run)
+        return
     resent = f"; {plural(summary['retransmits'], 'retransmit')}" if summary["retransmits"] else ""
     reordered = f"; {summary['reordered']:,} out of order" if summary["reordered"] else ""
     yield "Drops", f"{wording.drops(summary) or 0}{resent}{reordered}"

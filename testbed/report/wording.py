@@ -64,17 +64,26 @@ def direction(link: Json) -> str:
     return f"{link['node']} → {link['peer']}"
 
 
+def switch(summary: Json) -> str:
+    """The switch that a run had."""
+    return "BMv2" if summary["switch"] == "bmv2" else "the embedded switch"
+
+
 def switch_and_clock(summary: Json) -> str:
     """How a run was run."""
-    switch = "BMv2" if summary["switch"] == "bmv2" else "embedded switch"
-    return f"{switch}, {summary['clock']} clock, {'RoCE' if summary['transport'] == 'roce' else 'TCP'}"
+    transport = "RoCE" if summary["transport"] == "roce" else "TCP"
+    return f"{switch(summary).removeprefix('the ')}, {summary['clock']} clock, {transport}"
 
 
 def scale(summary: Json) -> str:
     """The scale factors, in words."""
     shrink, slowdown = summary["scale"]["bytes"], summary["scale"]["slowdown"]
-    size = "true size" if shrink == 1 else f"bytes ÷ {count(shrink)}"
-    return f"{size}, {'true rates' if slowdown == 1 else f'rates ÷ {count(slowdown)}'}"
+    size = "true size" if shrink == 1 else f"bytes ÷ {_factor(shrink)}"
+    return f"{size}, {'true rates' if slowdown == 1 else f'rates ÷ {_factor(slowdown)}'}"
+
+
+def _factor(value: float) -> str:
+    return count(value) if value >= 100 else f"{value:g}"
 
 
 def against_prediction(summary: Json) -> str:
@@ -91,14 +100,19 @@ def drops(summary: Json) -> str:
 
 def bandwidth_table(summary: Json) -> Table:
     """A micro-workload's sizes, in the columns of nccl-tests."""
+    least = min(row["algbw_bytes_per_s"] for row in summary["bandwidth"])
+    most = max(row["algbw_bytes_per_s"] for row in summary["bandwidth"])
+    per, unit = (1e9, "GB/s") if most >= 1e9 else (1e6, "MB/s") if most >= 1e6 else (1e3, "kB/s")
+    digits = max(2, 1 - math.floor(math.log10(least / per)))
+    per_s, time_unit = (1, "s") if min(row["time_s"] for row in summary["bandwidth"]) >= 1 else (1e6, "µs")
     rows = [
         (
-            *(row["kind"], str(row["size_bytes"]), f"{row['time_s'] * 1e6:.1f}"),
-            *(f"{row[key] / 1e9:.2f}" for key in ("algbw_bytes_per_s", "busbw_bytes_per_s")),
+            *(row["kind"], str(row["size_bytes"]), f"{row['time_s'] * per_s:.{3 if per_s == 1 else 1}f}"),
+            *(f"{row[key] / per:.{digits}f}" for key in ("algbw_bytes_per_s", "busbw_bytes_per_s")),
         )
         for row in summary["bandwidth"]
     ]
-    header = "type", "size (B)", "time (µs)", "algbw (GB/s)", "busbw (GB/s)"
+    header = "type", "size (B)", f"time ({time_unit})", f"algbw ({unit})", f"busbw ({unit})"
     return Table("Bandwidth at each size", header, rows, "Real units, as nccl-tests counts them.")
 
 

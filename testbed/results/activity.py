@@ -25,7 +25,7 @@ class Activity:
     """What is left in memory of the step records."""
 
     end_s: float
-    restarts: int
+    restarts: dict[str, int]  # by job
     tracers: dict[str, critical.Tracer]
     flows: Columns
     message_s: dict[tuple[str, str], Array]  # completion times, by job and category
@@ -35,20 +35,19 @@ def analyse(folder: Path, outline: Outline, shrink: float) -> Activity:
     """Write the tables that follow from steps.csv. `shrink` is the factor S by which bytes were divided."""
     written = tables.CRITICAL_PATH, tables.ITERATIONS, tables.COLLECTIVES, tables.TIMELINE, tables.BURSTS
     messages = _Messages(outline)
-    end_s, restarts = 0.0, 0
+    end_s, restarts = 0.0, dict.fromkeys(outline.jobs, 0)
     with contextlib.ExitStack() as stack:
         path, iterations, collectives, timeline, bursts = (
             stack.enter_context(tables.create(folder, table)) for table in written
         )
         tracers = {job: critical.Tracer(outline, job, path, iterations) for job in outline.jobs}
-        for batch in batches.read(folder):
-            for tracer in tracers.values():
-                tracer.add(batch)
+        for batch in batches.read(folder, outline):
+            tracers[batch.job].add(batch)
             collectives.add_columns(_collectives(batch, outline))
             timeline.add_columns(_timeline(batch, outline))
             bursts.add_columns(_bursts(batch, outline, shrink))
             messages.add(batch)
-            end_s, restarts = max(end_s, batch.end_s.max()), batch.attempt
+            end_s, restarts[batch.job] = max(end_s, batch.end_s.max()), batch.attempt
     message_s = {key: np.concatenate(parts) for key, parts in messages.durations_s.items()}
     _write_completion(folder, message_s)
     return Activity(end_s, restarts, tracers, messages.flows, message_s)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from testbed.results import intervals, tables
 from testbed.results.activity import Activity, percentiles
-from testbed.results.critical import RESTART
 from testbed.results.files import Json
 from testbed.results.outline import STORAGE, Outline
 
@@ -86,35 +85,16 @@ def storage(folder: Path, outline: Outline, activity: Activity) -> Json:
     return result
 
 
-def faults(folder: Path, job_name: str, excess_s: float | None) -> list[Json]:
-    """Each fault as it happened, with an estimate of the time that it cost.
-
-    `excess_s` is the run's time beyond the prediction, which knows no faults. It is shared out by how long
-    the critical path spent on anything but planned compute while each fault lasted. A failed server is
-    charged with the lost work, the restart and the restore.
-    """
-    records = tables.rows(tables.read(folder, tables.FAULTS))
-    if not records:
-        return []
-    exposed_s = np.zeros(len(records))
-    failures = [i for i, fault in enumerate(records) if fault["fault"].strip().lower().startswith("fail")]
-    for chunk in tables.chunks(folder, tables.CRITICAL_PATH):
-        path = tables.select(chunk, chunk["job"] == job_name)
-        recovery = np.isin(path["category"], (RESTART, "restore"))
-        unplanned_s = np.maximum(
-            0, path["end_s"] - path["start_s"] - np.where(recovery, 0, path["planned_s"])
-        )
-        for i, fault in enumerate(records):
-            begun = path["end_s"] >= fault["start_s"]
-            if i in failures:
-                later_s = [
-                    records[j]["start_s"] for j in failures if records[j]["start_s"] > fault["start_s"]
-                ]
-                own = recovery & (path["end_s"] < min(later_s, default=math.inf))
-            else:
-                own = ~recovery & ~(path["start_s"] > fault["end_s"])
-            exposed_s[i] += unplanned_s[begun & own].sum()
-    share = math.nan if excess_s is None else min(1, max(0, excess_s) / (exposed_s.sum() or 1))
+def faults(
+    folder: Path, jobs: Sequence[str], links: Mapping[str, object], lost_s: Mapping[str, Mapping[str, float]]
+) -> list[Json]:
+    """Each fault as it happened, with what it cost each job where that was measured."""
     return [
-        {**fault, "time_lost_s": share * time_s} for fault, time_s in zip(records, exposed_s, strict=True)
+        {
+            **fault,
+            "links": links.get(fault["fault"], []),
+            "time_lost_s": lost_s.get(fault["fault"], {}).get(jobs[0]),
+            "time_lost_by_job_s": lost_s.get(fault["fault"], {}) if len(jobs) > 1 else {},
+        }
+        for fault in tables.rows(tables.read(folder, tables.FAULTS))
     ]

@@ -16,6 +16,7 @@ from testbed.results.records import (
     PortSample,
     StepRecord,
     UserSample,
+    WriteRecord,
 )
 from testbed.topology.graph import Topology
 
@@ -94,6 +95,10 @@ class Recorder:
             (r.fault, self._to_real(r.start_s), self._to_real(r.end_s), r.drops, self._to_real(r.repaired_s))
             for r in records
         )
+
+    def writes(self, records: Iterable[WriteRecord]) -> None:
+        """Add what outside controllers wrote."""
+        self._writer(tables.WRITES).add((time_s * self._real, *rest) for time_s, *rest in records)
 
     def _to_real(self, time_s: float | None) -> float | None:
         return None if time_s is None else time_s * self._real

@@ -79,6 +79,16 @@ class FaultRecord(NamedTuple):
     repaired_s: float | None = None  # when routes were rewritten
 
 
+class WriteRecord(NamedTuple):
+    """A change that a controller outside the run asked a switch for."""
+
+    time_s: float
+    switch: str
+    request: str
+    status: str
+    change: str
+
+
 @dataclass(frozen=True)
 class Drops:
     """Every lost frame, by its owner."""
@@ -110,4 +120,6 @@ class Outcome:
     notes: tuple[str, ...] = ()
     measurements: Mapping[str, float] = field(default_factory=dict)  # what the checks saw
     versions: Mapping[str, str] = field(default_factory=dict)
+    time_lost_s: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by fault and job
+    outside_writes: int = 0
     error: str | None = None  # why the run ended early

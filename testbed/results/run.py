@@ -35,6 +35,21 @@ class Run:
             self.iteration_s: float | None = self.summary["iteration_s"]
             """The mean real time of an iteration; None if none finished."""
 
+    @property
+    def shrunk(self) -> bool:
+        """Whether bytes were divided, so that nothing of its queues is the real network's."""
+        return bool(self.summary["scale"]["bytes"] > 1)
+
+    @cached_property
+    def twin(self) -> Run | None:
+        """The same experiment at true size in virtual time, if it was run."""
+        return Run(self.folder / self.summary["twin"]) if self.summary.get("twin") else None
+
+    @property
+    def at_true_size(self) -> Run:
+        """Its twin if it has one, and else itself."""
+        return self.twin or self
+
     @cached_property
     def plan(self) -> files.Json:
         """What `testbed plan --json` gives for this experiment."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-import os
 import platform
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 import testbed
-from testbed.results import activity, costs, files, links, outline, tables, traffic, verdict
+from testbed import inputs
+from testbed.results import activity, costs, files, links, outline, regime, tables, traffic, verdict
 from testbed.results.files import Json
 from testbed.results.records import Finding, Outcome
 from testbed.results.run import Run, is_summed_up
@@ -20,10 +20,12 @@ from testbed.results.run import Run, is_summed_up
 if TYPE_CHECKING:
     from testbed.experiment.setup import Setup
 
+_TWINS_FIGURES = ("iteration_s", "messages", "drops", "ecn_marks", "retransmits", "reordered", "faults")
 
-def begin(setup: Setup) -> None:
+
+def begin(setup: Setup, no_twin: str | None = None) -> None:
     """Write all that is known before the run, with a summary that is marked incomplete."""
-    folder, job, settings = setup.folder, setup.job, setup.settings
+    folder, job, settings = setup.folder, setup.job, setup.settings.originals()
     plan = setup.plan.to_json()
     known = {
         "model": plan["model"]["name"],
@@ -38,18 +40,23 @@ def begin(setup: Setup) -> None:
         "settings": dict(settings.given),
         "command": settings.command(),
         "programs": sorted({program.digest for program in setup.programs.distinct}),
-        "input_files": _fingerprints(dict(settings.given)),
+        **_files_read(folder, setup.settings.portable().paths()),
         "versions": {"testbed": testbed.__version__, "python": platform.python_version()},
     }
     before = {
         "known": known,
         "hashed": setup.plan.hashed,
+        "no_twin": no_twin,
+        "fault_links": {
+            fault.text: [(link.a, link.a_port) for link in fault.links] for fault in setup.faults
+        },
         "findings": [dataclasses.asdict(finding) for finding in verdict.check_grain(job)],
         "notes": [*plan["notes"], *job.notes, *setup.programs.notes],
     }
     nothing_yet = {
         "complete": False,
-        "verdict": verdict.judge([verdict.unfinished(None)]),
+        "verdict": verdict.judge([verdict.unfinished(None)], job.scale.bytes),
+        "twin": None,
         "iteration_s": None,
         "bytes": {"planned": job.planned_bytes, "delivered": 0},
         **_totals(dataclasses.asdict(Outcome())),
@@ -57,21 +64,34 @@ def begin(setup: Setup) -> None:
         "wall_s": None,
     }
     files.write_json(folder / files.SUMMARY, files.plain({**nothing_yet, **known}), indent=2)
-    files.write_text(folder / files.EXPERIMENT, settings.to_yaml())
+    files.write_text(folder / files.EXPERIMENT, setup.settings.to_yaml())
     files.write_json(folder / files.PLAN, plan)
     files.write_topology(folder / files.TOPOLOGY, setup.topology)
     outline.write(folder, job, setup.topology)
     files.write_json(folder / files.SETUP, files.plain(before))
 
 
-def _fingerprints(given: Json) -> dict[str, str]:
-    """A hash for each setting that names files, so that a comparison notices a file that was edited."""
-    found = {}
-    for name, value in given.items():
-        paths = [os.path.expanduser(text) for text in ([value] if isinstance(value, str) else value)]
-        if contents := [Path(path).read_bytes() for path in paths if os.path.isfile(path)]:
-            found[name] = hashlib.sha256(b"".join(contents)).hexdigest()[:12]
-    return found
+def _files_read(folder: Path, named: Mapping[str, Sequence[str]]) -> Json:
+    """The hash of each file that the run read, and of those that each setting names."""
+    by_setting = {}
+    for name, paths in named.items():
+        if copies := [copy for path in paths if (copy := inputs.copy_in(folder, path)) and copy.is_file()]:
+            by_setting[name] = inputs.digest(b"".join(copy.read_bytes() for copy in copies))
+    return {"input_files": by_setting, "inputs": files.read_json(folder / inputs.NOTE)["files"]}
+
+
+def _twin(folder: Path, no_twin: str | None, outside_writes: int) -> Json:
+    """A run's twin and its figures, or why it has none."""
+    if outside_writes:
+        no_twin = "an outside controller changed the switches, which virtual time cannot repeat"
+    twin = Run(folder / regime.TWIN) if (folder / regime.TWIN / files.SUMMARY).is_file() else None
+    if not twin or not twin.complete:
+        unfinished = (
+            twin and f"it did not finish: {twin.summary['error'] or 'it was killed.'}".splitlines()[0]
+        )
+        return {"twin": None, "no_twin": unfinished or no_twin, "true_size": None}
+    figures = {key: twin.summary[key] for key in _TWINS_FIGURES}
+    return {"twin": regime.TWIN, "no_twin": None, "true_size": figures}
 
 
 def _totals(outcome: Json) -> Json:
@@ -85,6 +105,8 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
     closed = (folder / files.OUTCOME).is_file()
     outcome = files.read_json(folder / files.OUTCOME) if closed else dataclasses.asdict(Outcome())
     known, error = before["known"], error or outcome["error"]
+    if "inputs" in known:  # users' Python may have read more since
+        known["inputs"] = files.read_json(folder / inputs.NOTE)["files"]
     for table in (tables.PORTS, tables.STEPS):
         if not (folder / table.file).exists():
             tables.create(folder, table).close()
@@ -101,23 +123,20 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
     tables.write(folder, tables.LINKS, by_link)
 
     findings = [Finding(**finding) for finding in (*outcome["findings"], *before["findings"])]
-    findings[:0] = (
-        verdict.check_conservation(flows, done.restarts > 0) if complete else [verdict.unfinished(error)]
-    )
+    restarted = np.isin(flows["job"], [name for name, count in done.restarts.items() if count])
+    findings[:0] = verdict.check_conservation(flows, restarted) if complete else [verdict.unfinished(error)]
     overtaken = flows["reordered"].any() and not any(outcome["drops"].values())
     ecmp = links.follow_ecmp(by_link, topology, expected=before["hashed"] and not overtaken)
-    excess_s = (
-        (main["iteration_s"] - known["predicted_iteration_s"]) * known["iterations"] if complete else None
-    )
     micro = "bandwidth" in files.read_json(folder / files.PLAN)
     summary = {
         "complete": complete,
         "error": error,
-        "verdict": verdict.judge(findings),
+        "verdict": None,
+        **_twin(folder, before.get("no_twin"), outcome.get("outside_writes", 0)),
         **known,
         **main,
         "duration_s": end_s,
-        "bytes": _bytes(flows, done.restarts > 0),
+        "bytes": _bytes(flows, restarted.any()),
         **_totals(outcome if closed else _seen_at_ports(folder, by_link, outcome)),
         "retransmits": flows["retransmits"].sum(),
         "reordered": flows["reordered"].sum(),
@@ -126,19 +145,29 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
         "bottlenecks": links.bottlenecks(folder, job, carried, topology, ecmp),
         "bandwidth": costs.bandwidth(folder, job.jobs[0]) if micro else [],
         "jobs": {
-            name: {**times, "bytes": _bytes(tables.select(flows, flows["job"] == name), done.restarts > 0)}
+            name: {
+                **times,
+                "bytes": _bytes(tables.select(flows, flows["job"] == name), done.restarts[name] > 0),
+            }
             for name, times in jobs.items()
             if len(jobs) > 1
         },
         "storage": costs.storage(folder, job, done),
-        "faults": costs.faults(folder, job.jobs[0], excess_s),
-        "restarts": done.restarts,
+        "faults": costs.faults(
+            folder, job.jobs, before.get("fault_links", {}), outcome.get("time_lost_s", {})
+        ),
+        "restarts": sum(done.restarts.values()),
+        "outside_writes": outcome.get("outside_writes", 0),
         "port_source": outcome["port_source"],
         "measurements": outcome["measurements"],
         "notes": list(dict.fromkeys([*before["notes"], *outcome["notes"]])),
         "versions": {**known["versions"], **outcome["versions"]},
         "wall_s": wall_s and round(wall_s, 3),
     }
+    if complete:
+        findings += [*verdict.check_times(summary), *verdict.check_rates(carried, known["switch"])]
+        findings += verdict.check_telemetry(folder, known["settings"]) if summary["packet_hops"] else []
+    summary["verdict"] = verdict.judge(findings, known["scale"]["bytes"])
     files.write_json(folder / files.SUMMARY, files.plain(summary), indent=2)
     return Run(folder)
 
@@ -162,7 +191,7 @@ def _flows(folder: Path, job: outline.Outline, done: activity.Activity, shrink: 
     }
 
 
-def _bytes(flows: tables.Columns, restarted: bool) -> Json:
+def _bytes(flows: tables.Columns, restarted: bool | np.bool_) -> Json:
     """Emulated payload. What a restart made the job send beyond its plan is counted apart."""
     planned, delivered = flows["planned_bytes"], flows["delivered_bytes"]
     repeated = np.maximum(0, delivered - planned).sum() if restarted else 0
@@ -182,3 +211,11 @@ def open_summed_up(folder: Path) -> Run:
     """A run with all its tables. One that was killed is first summed up as far as it got."""
     run = Run(folder)
     return run if is_summed_up(run) else finish(run.folder)
+
+
+def resume(folder: Path) -> None:
+    """Finish a run whose job got to its end, and whose summing up or report did not."""
+    run = Run(folder)
+    outcome = run.folder / files.OUTCOME
+    if not run.complete and outcome.is_file() and not files.read_json(outcome)["error"]:
+        finish(run.folder, run.summary["wall_s"])

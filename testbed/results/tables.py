@@ -79,6 +79,7 @@ CRITICAL_PATH = _table(
 ITERATIONS = _table("iterations.csv", "iteration:int job:str start_s end_s duration_s")
 BURSTS = _table("bursts.csv", "host:str start_s end_s size_bytes:int")
 COMPLETION = _table("completion.csv", "category:str share duration_s")
+WRITES = _table("writes.csv", "real_time_s switch:str request:str status:str change:str")
 FLOW_TOTALS = _table(
     "raw/flows.csv",
     "flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int",
@@ -89,7 +90,7 @@ PUBLIC = {
     table.file.removesuffix(".csv"): table
     for table in (
         *(PORTS, LINKS, FLOWS, COLLECTIVES, ITERATIONS, BURSTS, COMPLETION),
-        *(TIMELINE, CRITICAL_PATH, STEPS, IN_BAND, TELEMETRY),
+        *(TIMELINE, CRITICAL_PATH, STEPS, IN_BAND, TELEMETRY, WRITES),
     )
 }
 

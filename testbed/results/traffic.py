@@ -14,6 +14,7 @@ from testbed.topology.graph import Port, Topology
 
 _MOST_BINS = 1000
 _MOST_CELLS = 2_000_000
+_MOST_AHEAD_SHARE, _MOST_AHEAD_BYTES = 0.1, 200_000
 _COUNTERS = ("tx_bytes", "rx_bytes", "drops", "ecn_marks")
 _LEVELS = ("queue_mean", "queue_max")
 
@@ -39,14 +40,34 @@ class Traffic:
         return np.array([port.link.rate_bps for port in self.ports])
 
     @cached_property
+    def _waiting_bits(self) -> Array:
+        """What each port had counted and could not yet have sent, at the end of each bin.
+
+        A frame is counted whole as it starts, so it may reach into the bins that follow.
+        """
+        spare = self.series["tx_bytes"] * (8 * self.shrink) - np.outer(self.rates_bps, np.diff(self.edges_s))
+        ahead = np.cumsum(spare, axis=1)
+        return ahead - np.minimum(0, np.minimum.accumulate(ahead, axis=1))
+
+    @cached_property
     def load(self) -> Array:
         """The share of its rate that each port used in each bin."""
-        return self.series["tx_bytes"] * (8 * self.shrink) / np.outer(self.rates_bps, np.diff(self.edges_s))
+        bits = self.series["tx_bytes"] * (8 * self.shrink) - np.diff(self._waiting_bits, axis=1, prepend=0)
+        return np.clip(bits / np.outer(self.rates_bps, np.diff(self.edges_s)), 0, 1)
 
     @cached_property
     def mean_load(self) -> Array:
         """The share of its rate that each port used over the run."""
-        return self.totals["tx_bytes"] * (8 * self.shrink) / (self.rates_bps * self.edges_s[-1])
+        return np.minimum(
+            1, self.totals["tx_bytes"] * (8 * self.shrink) / (self.rates_bps * self.edges_s[-1])
+        )
+
+    @property
+    def overrun(self) -> list[Port]:
+        """The ports that got further ahead of their rate than the timing of samples explains."""
+        allowed_bytes = _MOST_AHEAD_SHARE * self.totals["tx_bytes"] + _MOST_AHEAD_BYTES
+        ahead = self._waiting_bits.max(axis=1) > allowed_bytes * (8 * self.shrink)
+        return [self.ports[row] for row in np.flatnonzero(ahead)]
 
     def bins(self, start_s: float, end_s: float) -> slice:
         """The bins that a stretch of time touches."""

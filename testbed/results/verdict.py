@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
 from testbed.plan.job import Job
+from testbed.results import regime, tables
 from testbed.results.files import Json
 from testbed.results.records import Finding
-from testbed.results.tables import Columns
+from testbed.results.tables import Array, Columns
+from testbed.results.traffic import Traffic
 
 LEVELS = ("faithful", "degraded", "invalid")
 
 
-def judge(findings: Iterable[Finding]) -> Json:
+def judge(findings: Iterable[Finding], shrink: float) -> Json:
     """The worst level among the findings, with their reasons, the gravest first."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: -LEVELS.index(finding.level))
     return {
         "level": ordered[0].level if ordered else LEVELS[0],
+        "regime": "shrunk" if shrink > 1 else "true-size",
         "reasons": [finding.reason for finding in ordered],
         "advice": list(dict.fromkeys(finding.advice for finding in ordered if finding.advice)),
     }
@@ -31,7 +35,7 @@ def unfinished(error: str | None) -> Finding:
 
 def check_grain(job: Job) -> list[Finding]:
     """Shrunk messages must still be long enough to time."""
-    if job.scale.bytes <= 1 or job.grain.holds:
+    if not job.scale.shrunk or job.grain.holds:
         return []
     reason = (
         f"After shrinking, {job.grain.short_share:.0%} of the bytes travel in messages too short to time "
@@ -40,10 +44,34 @@ def check_grain(job: Job) -> list[Finding]:
     return [Finding("degraded", reason, f"Try --scale {max(1, job.scale.bytes / 4):.0f}.")]
 
 
-def check_conservation(flows: Columns, restarted: bool) -> list[Finding]:
+def check_times(summary: Json) -> list[Finding]:
+    """Lost packets cost a shrunk run a time that is not the real one. A twin has the real one."""
+    if summary["twin"] or regime.times_hold(summary):
+        return []
+    reason = "Loss decides this run's time, and shrinking changes both how often it comes and what it costs."
+    return [Finding("degraded", reason, "Run it at true size.")]
+
+
+def check_rates(carried: Traffic, switch: str) -> list[Finding]:
+    """BMv2 gives each of a port's queues the whole rate, so data in several of them overruns the link."""
+    if switch != "bmv2" or not (ports := carried.overrun):
+        return []
+    reason = f"Port {ports[0].number} of {ports[0].node} sent faster than its link can, as BMv2 lets it."
+    return [Finding("degraded", reason, "Keep data in one priority queue, or use --switch embedded.")]
+
+
+def check_telemetry(folder: Path, settings: Json) -> list[Finding]:
+    """With no in-band records HPCC is a fixed window, and its results would pass for HPCC's."""
+    if settings.get("cc", "").strip().lower() != "hpcc" or next(tables.chunks(folder, tables.IN_BAND), None):
+        return []
+    reason = "No switch wrote in-band telemetry, so HPCC never acted."
+    return [Finding("invalid", reason, "Apply InBandTelemetry in your program, or leave out --p4.")]
+
+
+def check_conservation(flows: Columns, restarted: Array) -> list[Finding]:
     """Every flow delivers exactly its planned bytes; after a restart, at least those."""
     planned, delivered = flows["planned_bytes"], flows["delivered_bytes"]
-    wrong = np.flatnonzero(delivered < planned if restarted else delivered != planned)
+    wrong = np.flatnonzero(np.where(restarted, delivered < planned, delivered != planned))
     if not len(wrong):
         return []
     first = wrong[0]

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import io
 import os
+import pickle
+import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import testbed
+from testbed import inputs
 from testbed.errors import InputError, RunError, quote
-from testbed.experiment.settings import OPTIONS, Given, Settings
+from testbed.experiment.settings import Settings
 from testbed.results import files
-from testbed.sweep import process
+from testbed.sweep import local, process
 from testbed.sweep.folder import Task
 
 _CONNECT_S = 10
-_NAMING_PATHS = {files.SUMMARY, files.EXPERIMENT, files.PLAN, files.SETUP, "report.html"}
+_LACKS_A_FILE = re.compile("FileNotFoundError|ModuleNotFoundError")
 
 
 def connect(address: str) -> Any:
@@ -43,20 +47,18 @@ def run(tasks: Sequence[Task], client: Any) -> Generator[tuple[Task, str | None]
 
     if tasks and not client.nthreads():
         print("The scheduler has no workers yet. Waiting for one.", file=sys.stderr)
-    # Each file is sent once, as a task that the scheduler can repeat: scattered data dies with its worker.
-    contents = {path: content for task in tasks for path, content in task.files.items()}
-    sent = {path: client.submit(bytes, content) for path, content in contents.items()}
-    waiting = {
-        client.submit(
-            work,
-            dict(task.settings.given),
-            {path: sent[path] for path in task.files},
-            testbed.__version__,
-            pure=False,
-        ): task
-        for task in tasks
-    }
-    for future in as_completed(waiting, loop=client.loop):
+    sent: dict[int, Any] = {}
+
+    def submit(task: Task, record: inputs.Record) -> Any:
+        # A record is sent once, as a task that the scheduler can repeat: scattered data dies with its worker.
+        if id(record) not in sent:
+            sent[id(record)] = client.submit(pickle.loads, pickle.dumps(record))
+        return client.submit(work, task.settings, sent[id(record)], testbed.__version__, pure=False)
+
+    waiting = {submit(task, task.record): task for task in tasks}
+    fuller: dict[int, inputs.Record] = {}
+    repeated: set[Task] = set()
+    for future in (endings := as_completed(waiting, loop=client.loop)):
         task = waiting.pop(future)
         if future.status in ("cancelled", "lost"):
             raise RunError("the connection to the Dask scheduler was lost. Run the command again to resume.")
@@ -65,48 +67,50 @@ def run(tasks: Sequence[Task], client: Any) -> Generator[tuple[Task, str | None]
         except Exception as failure:  # whatever a worker raises ends this run only
             error, archive = f"the Dask worker failed: {type(failure).__name__}: {failure}", b""
         future.release()
+        # What users' Python opens only as the run goes, one run on this machine must tell.
+        if error and _LACKS_A_FILE.search(error):
+            if id(task.record) in fuller and task not in repeated:
+                repeated.add(task)
+                waiting[future := submit(task, fuller[id(task.record)])] = task
+                endings.add(future)
+                continue
+            ((_, error),), archive = local.run([task], 1), b""
+            fuller.setdefault(id(task.record), _with_late_files(task))
         if archive:
             _unpack(archive, task.folder)
+            if task.record.private:
+                for copies in task.folder.glob(f"**/{inputs.FOLDER}"):
+                    copies.chmod(0o700)
         yield task, error
 
 
-def work(given: Given, contents: Mapping[str, bytes], version: str) -> tuple[str | None, bytes]:
+def _with_late_files(task: Task) -> inputs.Record:
+    run = task.result()
+    copies = {name: inputs.copy_in(task.folder, name) for name in (run.summary["inputs"] if run else ())}
+    late = {name: copy.read_bytes() for name, copy in copies.items() if copy}
+    return replace(task.record, contents=late | task.record.contents)
+
+
+def work(settings: Settings, copies: inputs.Record, version: str) -> tuple[str | None, bytes]:
     """On a worker: run with copies of the user's files. Gives the failure, if any, and the zipped folder."""
     if version != testbed.__version__:
         return f"the Dask worker has testbed {testbed.__version__}, not {version}.", b""
     with tempfile.TemporaryDirectory(prefix="testbed-") as scratch:
-        root, folder = os.path.join(scratch, "files"), Path(scratch, "run")
-        for name, content in contents.items():
-            path = Path(root + os.path.abspath(name))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        moved = {
-            name: [
-                root + text if os.path.isabs(text) else text
-                for text in ([value] if isinstance(value, str) else value)
-            ]
-            for name, value in given.items()
-            if OPTIONS[name].path
-        }
+        folder = Path(scratch, "run")
         lifeline, held = os.pipe()
         try:
-            error = process.run(Settings.of(**{**given, **moved}), folder, lifeline)
+            error = process.run(settings, folder, lifeline, copies)
         finally:
             os.close(lifeline)
             os.close(held)
-        return error and error.replace(root, ""), _pack(folder, root) if folder.is_dir() else b""
+        return error, _pack(folder) if folder.is_dir() else b""
 
 
-def _pack(folder: Path, root: str) -> bytes:
-    """The folder as a zip archive, with the user's own paths in place of those of the copies."""
+def _pack(folder: Path) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-            name = path.relative_to(folder).as_posix()
-            if name in _NAMING_PATHS:
-                archive.writestr(name, path.read_bytes().replace(root.encode(), b""))
-            else:
-                archive.write(path, name)
+            archive.write(path, path.relative_to(folder).as_posix())
     return packed.getvalue()
 
 

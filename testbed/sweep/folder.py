@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import testbed
+from testbed import inputs
 from testbed.errors import InputError
+from testbed.experiment import prepare
 from testbed.experiment.settings import Settings
 from testbed.report import comparison, document
-from testbed.report.comparison import METRICS, Group
-from testbed.results import Run, files, tables
-from testbed.sweep import inputs
+from testbed.report.groups import METRICS, Group
+from testbed.results import Run, files, regime, tables
 from testbed.sweep.grid import Point, Sweep
 
 TABLE = "table.csv"
@@ -32,7 +33,7 @@ class Task:
 
     point: Point
     settings: Settings
-    files: Mapping[str, bytes]
+    record: inputs.Record  # the files as they were when the sweep began
     folder: Path
 
     @property
@@ -41,29 +42,53 @@ class Task:
         return f"{self.point.name}, seed {self.settings.run.seed}"
 
     def result(self) -> Run | None:
-        """The run, if it got to its end."""
+        """The run, if it got to its end, with any twin, and on the files that the sweep began with."""
         with contextlib.suppress(InputError):
-            if (run := Run(self.folder)).complete:
+            run = Run(self.folder)
+            if (
+                run.complete
+                and (run.twin or not (self.folder / regime.TWIN).exists())
+                and not self.edited(run)
+            ):
                 return run
         return None
+
+    def edited(self, run: Run) -> list[str]:
+        """The files that a run read, and that are not the sweep's. Users' Python may open some late."""
+
+        def digest(name: str) -> str | None:
+            with contextlib.suppress(OSError):
+                known = self.record.contents.get(name)
+                return inputs.digest(Path(name).read_bytes() if known is None else known)
+            return None
+
+        return [name for name, read in run.summary.get("inputs", {}).items() if read != digest(name)]
 
 
 def tasks_of(sweep: Sweep, out: Path) -> list[Task]:
     """Every run. A folder is named by a hash of the settings and files, so an edit gets a new one."""
-    tasks = []
-    shared: dict[str, bytes] = {}
+    tasks, refusals = [], []
+    records: dict[str, inputs.Record] = {}  # by the settings that name files
     for point in sweep.points:
-        found = {
-            path: shared.setdefault(path, data) for path, data in inputs.files_of(point.settings).items()
-        }
+        record = records.get(named := repr(point.settings.paths()))
+        if record is None:
+            record = inputs.Record()
+            try:
+                prepare.read(point.settings.replace(seed=sweep.seeds[0]), record)
+                records[named] = record
+            except InputError as error:
+                refusals.append(error)
         digest = hashlib.sha256(f"{testbed.__version__}\n{point.name}\n{point.settings.to_yaml()}".encode())
-        for content in found.values():
+        for _, content in sorted(record.contents.items()):
             digest.update(hashlib.sha256(content).digest())
         slug = "-".join(re.findall(r"[A-Za-z0-9]+", point.name))[:60] or "run"
         folder = out / "runs" / f"{slug}-{digest.hexdigest()[:8]}"
         tasks += [
-            Task(point, point.settings.replace(seed=s), found, folder / f"seed-{s}") for s in sweep.seeds
+            Task(point, point.settings.replace(seed=s), record, folder / f"seed-{s}") for s in sweep.seeds
         ]
+    # A point that is refused is a row of the table. If all are, the file is wrong.
+    if not records:
+        raise InputError(f"{sweep.path}: no run can start: {refusals[0]}")
     return tasks
 
 
@@ -106,13 +131,19 @@ def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out:
         *(metric.column for metric in METRICS),
         "folder",
         "error",
+        "regime",
     ]
     with tables.Writer(out / TABLE, header) as writer:
         writer.add(
             (
-                *(*task.point.labels.values(), task.settings.run.seed, run.verdict if run else "failed"),
-                *(metric.read(run.summary) if run else None for metric in METRICS),
+                *(
+                    *task.point.labels.values(),
+                    task.settings.run.seed,
+                    run.at_true_size.verdict if run else "failed",
+                ),
+                *(metric.of(run) if run else None for metric in METRICS),
                 *(str(task.folder.relative_to(out)), errors.get(task, "")),
+                run and run.at_true_size.summary["verdict"]["regime"],
             )
             for task, run in runs.items()
         )
@@ -123,7 +154,7 @@ def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out:
     groups = [Group(name, members) for name, members in by_point.items()]
     if groups:
         problems = [f"{task.name} failed: {errors[task]}" for task in tasks if task in errors]
-        document.write(comparison.page(groups, f"Sweep {sweep.name}", problems), out / PAGE)
+        document.write(comparison.page(groups, f"Sweep {sweep.name}", problems, sweep.remedy), out / PAGE)
     else:
         with files.writing(out / PAGE):
             (out / PAGE).unlink(missing_ok=True)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testbed import units
 from testbed.errors import InputError, quote
 from testbed.experiment.settings import OPTIONS, Settings, value_in
 from testbed.reading import Node, read_yaml
+from testbed.results import regime
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -37,12 +39,22 @@ class Point:
 class Sweep:
     """Every point is run with every seed. The first point is the baseline."""
 
-    name: str
+    path: Path
     points: tuple[Point, ...]
     seeds: tuple[int, ...]
 
+    @property
+    def name(self) -> str:
+        """That of its file."""
+        return self.path.stem
 
-def read(path: Path) -> Sweep:
+    @property
+    def remedy(self) -> list[str]:
+        """The command that gives every run figures at true size."""
+        return [shlex.join(["testbed", "sweep", str(self.path), "--twin"])]
+
+
+def read(path: Path, twin: bool | None = None) -> Sweep:
     """A sweep file, with every value checked."""
     root = read_yaml(path)
     root.fields(("format",), ignore_others=True).check_format(FORMAT)
@@ -65,11 +77,26 @@ def read(path: Path) -> Sweep:
         values = dict(shared)
         for axis, label in zip(axes.values(), labels, strict=True):
             values.update(axis[label])
+        if twin is not None:
+            values["twin"] = [str(twin)]
         try:
             points.append(Point(dict(zip(axes, labels, strict=True)), Settings.of(**values).portable()))
         except InputError as error:
             root.fail(f"{' '.join(labels)}: {error}")
-    return Sweep(path.stem, tuple(points), seeds)
+    if any(_asks_about_queues(point.settings) for point in points):
+        points = [replace(point, settings=_as_baseline(point.settings)) for point in points]
+    return Sweep(path, tuple(points), seeds)
+
+
+def _asks_about_queues(settings: Settings) -> bool:
+    kinds = (fault.kind for fault in settings.faults.fault)
+    return settings.program.p4 not in (None, "fabric") or regime.asks_about_queues(settings.given, kinds)
+
+
+def _as_baseline(settings: Settings) -> Settings:
+    """Beside runs that ask about queues, the default congestion control is a choice too, and gets a twin."""
+    unasked = settings.run.clock == "wall" and not _asks_about_queues(settings)
+    return settings.replace(cc=settings.transport.cc) if unasked else settings
 
 
 def _known(node: Node) -> dict[str, Node]:

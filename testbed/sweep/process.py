@@ -13,15 +13,17 @@ import tempfile
 import threading
 from pathlib import Path
 
-from testbed import interrupts, locations
+from testbed import inputs, interrupts, locations
 from testbed.experiment.settings import Settings
 
 _FINISHED = (0, 3)  # an invalid run has results too
+# Without the working folder on the import path, where a user's file could hide a module.
+_ENTRY = f"import sys; del sys.path[0]; from {__name__} import main; sys.exit(main())"
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-def run(settings: Settings, folder: Path, lifeline: int) -> str | None:
-    """Run into `folder`, and give the reason if that failed.
+def run(settings: Settings, folder: Path, lifeline: int, copies: inputs.Record | None = None) -> str | None:
+    """Run into `folder`, from `copies` of the files if there are some, and give the reason if that failed.
 
     `lifeline` is a pipe's reading end. The run is interrupted when the other end closes, as it does when its
     owner is killed.
@@ -35,12 +37,14 @@ def run(settings: Settings, folder: Path, lifeline: int) -> str | None:
         fcntl.flock(lock, turn)
         experiment = Path(scratch, "experiment.yaml")
         experiment.write_text(settings.to_yaml(), encoding="utf-8")
+        if copies:
+            copies.saved_in(Path(scratch))
         result = subprocess.run(
-            [sys.executable, "-m", __name__, "run", str(experiment), f"--out={folder}"],
+            [sys.executable, "-c", _ENTRY, "run", str(experiment), f"--out={folder}"],
             stdin=lifeline,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            cwd=scratch,
+            cwd=scratch if copies else None,
             env={**_ONE_THREAD, **os.environ},
             text=True,
             errors="replace",
@@ -51,6 +55,7 @@ def run(settings: Settings, folder: Path, lifeline: int) -> str | None:
         return f"it was ended by signal {-result.returncode}."
     _, marked, message = ("\n" + result.stderr.strip()).rpartition("\nerror: ")
     message = re.sub(rf"^{re.escape(str(experiment))}:\d+: ", "", message)  # the user never saw that file
+    message = message.replace(os.path.join(scratch, inputs.FOLDER), "")
     return " ".join((message if marked else message.rpartition("\n")[2]).split()) or "it gave no reason."
 
 
@@ -59,16 +64,12 @@ def _follow(lifeline: int) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _main() -> int:
-    from testbed.cli.main import main
+def main() -> int:
+    from testbed.cli import main as command
 
     # Ctrl-C comes through the lifeline, so that the run is interrupted once and can tidy up.
     interrupts.ignore()
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=_follow, args=[lifeline], daemon=True).start()
-    return main()
-
-
-if __name__ == "__main__":
-    sys.exit(_main())
+    return command.main()

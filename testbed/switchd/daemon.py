@@ -54,7 +54,7 @@ def _serve(config: Config, connection: Connection, stack: ExitStack) -> None:
         "stats": lambda: Stats(network.totals(), driver.health()),
         "read_register": fleet.read_register,
         "write_register": fleet.write_register,
-        "anomalies": fleet.anomalies,
+        "anomalies": lambda: [*fleet.anomalies(), *network.capture_notes()],
     }
     connection.send(({name: server.address for name, server in servers.items()}, None))
     while True:

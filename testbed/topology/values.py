@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ipaddress
+import os
 import re
 from pathlib import Path
 
-from testbed import units
+from testbed import inputs, units
 from testbed.errors import InputError, quote
 from testbed.reading import Node
 
@@ -69,12 +70,14 @@ def locate(name: str, beside: Path) -> Path | None:
     """A file that a topology names. The tutorials name theirs from the folder above the topology's."""
     path = Path(name.replace("\\", "/"))
     folder = beside.absolute().parent
-    for candidate in (folder / path, folder.parent / path, folder / path.name, path.absolute()):
-        try:
-            if candidate.is_file():
-                return candidate
-        except OSError:
-            continue
+    for candidate in (
+        folder / path,
+        folder.parent / path,
+        folder / path.name,
+        inputs.from_cwd(beside, str(path)),
+    ):
+        if os.path.isfile(found := inputs.seen_from(beside, candidate)):
+            return found
     return None
 
 

@@ -84,25 +84,24 @@ def _derangement(ranks: int, seed: int) -> list[tuple[int, int]]:
 def _messages(
     name: str, pairs: Sequence[tuple[int, int]], ranks: int, sizes: Sequence[int]
 ) -> tuple[tuple[Operation, ...], ...]:
-    """Each pair's message at each size. A barrier keeps the sizes apart."""
+    """Each pair's message at each size. A barrier keeps the sizes apart, and the iterations."""
     programs: list[list[Operation]] = [[] for _ in range(ranks)]
     after: list[tuple[int, ...]] = [()] * ranks
-    for step, size_bytes in enumerate(sizes):
-        if step:
-            for rank, program in enumerate(programs):
-                waits = tuple(range(after[rank][0] if after[rank] else 0, len(program)))
-                after[rank] = (len(program),)
-                program.append(
-                    Collective(
-                        name="barrier",
-                        phase=name,
-                        after=waits,
-                        kind="all_reduce",
-                        group="dp",
-                        axis="dp",
-                        size_bytes=0,
-                    )
+    for size_bytes in sizes:
+        for rank, program in enumerate(programs):
+            waits = tuple(range(after[rank][0] if after[rank] else 0, len(program)))
+            after[rank] = (len(program),)
+            program.append(
+                Collective(
+                    name="barrier",
+                    phase=name,
+                    after=waits,
+                    kind="all_reduce",
+                    group="dp",
+                    axis="dp",
+                    size_bytes=0,
                 )
+            )
         for source, destination in pairs:
             programs[source].append(
                 Send(

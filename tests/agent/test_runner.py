@@ -63,8 +63,8 @@ class Seat:
     def signal(self, host, token):
         self.cluster.at(self.now(), self.cluster.runner_of[host].signalled, token)
 
-    def call_at(self, time_s, token):
-        self.cluster.at(time_s + self.cluster.late_s, self.cluster.runner_of[self.host].timer, token)
+    def call_at(self, time_s, action):
+        self.cluster.at(time_s + self.cluster.late_s, action)
 
     def record(self, record):
         self.cluster.records.append(record)

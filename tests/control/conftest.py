@@ -33,7 +33,7 @@ class Fabric:
             for name, each in topology.switch.items()
         }
         programs = program.load(ProgramOptions(p4=p4, **options), topology)
-        queues = Queues(lambda link: Port(link.rate_bps / 1000, link.buffer_bytes // 4096), shrunk=False)
+        queues = Queues(lambda link: Port(link.rate_bps / 1000, link.buffer_bytes // 4096))
         self.plane = ControlPlane(topology, programs, self.clients, queues, self)
         self.plane.set_up()
 

@@ -5,16 +5,20 @@ import socket
 import struct
 import time
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import pytest
 
-from testbed import program
+from testbed import program, topology
 from testbed.control import remote
+from testbed.control.client import Client, NotPrimaryError
 from testbed.control.plane import ControlPlane
 from testbed.control.thresholds import Queues
 from testbed.errors import RunError
+from testbed.plan.job import Scale
 from testbed.program import entries
 from testbed.program.options import ProgramOptions
+from testbed.topology import names
 from testbed.topology.graph import Host, Link, Switch, Topology
 from tests.control.conftest import PROGRAMS, Port
 from tests.control.test_routes import frame
@@ -43,7 +47,7 @@ class Bench:
         options["entries"] = (str(self._folder / "entries"),)
         options["controller"] = controller and str(self._folder / "controller.py")
         programs = program.load(ProgramOptions(p4=p4, **options), STAR)
-        queues = Queues(lambda link: Port(1e6, 64), shrunk=True)
+        queues = Queues(lambda link: Port(1e6, 64), Scale(1000, 1000))
         plane = ControlPlane(STAR, programs, {"s1": self.connect()}, queues, None)
         plane.set_up()
         return plane
@@ -119,16 +123,14 @@ def test_a_command_file_sets_up_multicast_mirrors_groups_and_meters(bench):
 
 def test_another_controller_can_be_primary_with_id_1_while_telemetry_goes_on(bench):
     plane = bench.start()
-    plane.reroute(LINKS[2:])
-    assert bench.ports(frame(STAR, "h1", "h3", 1)) == []
+    stray = frame(STAR, "h1", "h3", 1).replace(bytes([10, 0, 0, 3]), bytes([10, 0, 0, 9]))
+    assert bench.ports(stray) == []
     user, info = bench.connect(), program.find("fabric").info
-    route = entries.table_entry(info, info.tables.named("route"), ["10.0.0.3/32"], "to_port", [2])
+    route = entries.table_entry(info, info.tables.named("route"), ["10.0.0.9/32"], "to_port", [2])
     user.write([entries.update_of(route)])
-    assert bench.ports(frame(STAR, "h1", "h3", 1)) == [2]
+    assert bench.ports(stray) == [2]
     totals = plane.decoder().decode(plane.poll(1.0, final=True)).totals
     assert (totals["s1", 1].rx_bytes, totals["s1", 1].program_drops, totals["s1", 2].tx_packets) == (84, 1, 1)
-    plane.reroute(())
-    assert plane.notes == ["The routes of s1 were not repaired: another controller holds it."]
     with pytest.raises(RunError, match="mine:2: s1 refused an entry: ALREADY_EXISTS"):
         user.write(
             [entries.update_of(route, entries.Update.MODIFY), entries.update_of(route)], ["mine:1", "mine:2"]
@@ -205,8 +207,21 @@ def test_a_controllers_own_routes_replace_the_generated_ones(fabric_of, tmp_path
     (tmp_path / "c.py").write_text(code)
     running = fabric_of(STAR, controller=str(tmp_path / "c.py"))
     assert running.carry("h1", frame(STAR, "h1", "h2", 1))[0] == ["s1", "h3"]
-    running.plane.reroute(LINKS[2:])
-    assert "s1 were not repaired: they come from your" in running.plane.notes[0]
+
+
+def test_routes_that_cannot_be_repaired_are_named(fabric_of, tmp_path, monkeypatch):
+    code = (
+        "def setup(topology, switches):\n    switches['leaf1'].add('route', ['10.0.0.0/8'], 'to_port', [3])"
+    )
+    (tmp_path / "c.py").write_text(code)
+    fabric = topology.load("leafspine")
+    running = fabric_of(fabric, controller=str(tmp_path / "c.py"))
+    monkeypatch.setattr(Client, "write", Mock(side_effect=NotPrimaryError))
+    running.plane.reroute(names.links(fabric, "leaf2-spine1"))
+    assert running.plane.notes[:2] == [
+        "The routes of leaf1 were not repaired: they come from your entries or controller.",
+        "The routes of leaf2 were not repaired: another controller holds it.",
+    ]
 
 
 def test_a_register_is_written_from_a_file_and_read_as_telemetry(fabric_of, tmp_path):

@@ -6,6 +6,9 @@ import heapq
 import itertools
 from typing import NamedTuple
 
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+
 from testbed.engine.network import Network
 from testbed.engine.options import TransportOptions
 from testbed.engine.transport import Transport
@@ -95,6 +98,13 @@ def finish(network, transport, until_s=100.0):
     while not network.run(until_s):
         notices += transport.take_notices()
     return notices
+
+
+def marked(frame):
+    packet = Ether(frame)
+    packet[IP].tos |= 3
+    del packet[IP].chksum
+    return bytes(packet)
 
 
 def psn_of(frame):

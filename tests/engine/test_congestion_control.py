@@ -7,7 +7,7 @@ from scapy.contrib.roce import AETH, BTH, cnp
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from tests.engine.rig import NS, RATE_BPS, US, Pair, Wire, is_data
+from tests.engine.rig import NS, RATE_BPS, US, Pair, Wire, is_data, marked
 
 TO_SENDER = Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01") / IP(src="10.0.0.2", dst="10.0.0.1")
 TO_SENDER /= UDP(sport=50_000, dport=4791)
@@ -92,8 +92,7 @@ class TestDcqcn:
     def test_the_receiver_sends_one_cnp_every_50_us_while_packets_are_marked(self):
         pair = dcqcn(200 * 4096)
         for output in wait(pair, 900 * US):
-            marked = output.frame[:15] + bytes([output.frame[15] | 3]) + output.frame[16:]
-            pair.network.inject("s1", 2, marked, 1000 * US + output.time_s)
+            pair.network.inject("s1", 2, marked(output.frame), 1000 * US + output.time_s)
         times_s = [output.time_s for output in wait(pair, 2000 * US) if output.frame[42] == 0x81]
         # The next packet after 50 us is the thirteenth.
         assert times_s == pytest.approx([times_s[0] + n * 13 * 4154 * NS for n in range(16)])

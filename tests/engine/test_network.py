@@ -34,7 +34,7 @@ def build():
         options = ProgramOptions(ecn_min=Threshold(0.5), ecn_max=Threshold(0.5))
         clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), 1)}
         programs = program.load(options, TOPOLOGY, "dcqcn")
-        plane = ControlPlane(TOPOLOGY, programs, clients, Queues(wires.__getitem__, False), fleet)
+        plane = ControlPlane(TOPOLOGY, programs, clients, Queues(wires.__getitem__), fleet)
         plane.set_up()
         fleet.network.read_p4 = lambda: plane.decoder().decode(plane.poll(0, final=True)).ports
         return fleet.network

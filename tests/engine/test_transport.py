@@ -7,7 +7,7 @@ from scapy.contrib.roce import AETH, BTH, CNPPadding
 from scapy.layers.inet import IP, UDP, IPOption_NOP
 from scapy.layers.l2 import Ether
 
-from tests.engine.rig import NS, US, Pair, back_to_back, finish, is_data, psn_of
+from tests.engine.rig import NS, US, Pair, back_to_back, finish, is_data, marked, psn_of
 
 RECOVERIES = ["go-back-n", "selective"]
 
@@ -65,8 +65,7 @@ def test_scapy_dissects_data_acks_naks_and_cnps():
     del rebuilt.chksum
     assert IP(bytes(rebuilt)).chksum == first[IP].chksum
 
-    first[IP].tos |= 3
-    for packet in first, data[2], data[1], data[2]:
+    for packet in marked(bytes(first)), data[2], data[1], data[2]:
         pair.network.inject("s1", 2, bytes(packet))
     cnp, nak, ack = (Ether(output.frame) for output in pair.run(30 * US))
     assert (cnp[BTH].opcode, cnp[BTH].becn, CNPPadding in cnp, len(cnp)) == (0x81, 1, True, 74)
@@ -153,9 +152,9 @@ def test_what_the_tutorials_programs_change_does_no_harm():
     pair.transport.send(0, 4096)
     (output,) = pair.run(10 * US)
     packet = Ether(output.frame)
-    packet.src = packet.dst = "08:00:00:00:02:22"
+    packet.src = "08:00:00:00:02:22"
     packet[IP].options, packet[IP].ttl, packet[IP].tos = [IPOption_NOP()] * 12, 3, 46 << 2
-    del packet[IP].ihl, packet[IP].len
+    del packet[IP].ihl, packet[IP].len, packet[IP].chksum, packet[UDP].chksum
     pair.network.inject("s1", 2, bytes(packet))
     pair.run(20 * US)
     assert pair.counts().delivered_bytes == 4096
@@ -169,8 +168,43 @@ def test_frames_of_no_use_are_counted_by_kind():
     pair.network.inject("s1", 2, bytes(Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / "hello"))
     pair.network.inject("s1", 2, frame[:50] + b"\x01" + frame[51:])  # telemetry that is not there
     pair.run(20 * US)
-    assert pair.transport.counts() == (0, 1, 1, 1)
+    assert pair.transport.counts() == (0, 1, 1, 1, 0)
     assert pair.counts().delivered_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("layer", "field", "value", "reason"),
+    [
+        (IP, "chksum", 1, "bad_checksum"),
+        (UDP, "chksum", 1, "bad_checksum"),
+        (Ether, "dst", "02:00:00:00:00:09", "misdelivered"),
+        (IP, "dst", "10.0.0.9", "misdelivered"),
+        (IP, "version", 6, "damaged"),
+        (IP, "len", 4200, "damaged"),
+        (IP, "len", 4000, "damaged"),
+        (IP, "flags", "MF", "damaged"),
+        (Ether, "type", 0x1212, "foreign"),
+    ],
+)
+def test_a_host_refuses_what_a_real_one_refuses(layer, field, value, reason):
+    pair = Pair()
+    pair.transport.send(0, 4096)
+    packet = Ether(pair.run(10 * US)[0].frame)
+    del packet[IP].chksum
+    setattr(packet[layer], field, value)
+    pair.network.inject("s1", 2, bytes(packet))
+    pair.run(20 * US)
+    counts = pair.transport.counts()
+    assert (getattr(counts, reason), counts.refused, pair.counts().delivered_bytes) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("length", [20, 40, 64, 4000])
+def test_a_frame_that_is_cut_short_is_damaged(length):
+    pair = Pair()
+    pair.transport.send(0, 4096)
+    pair.network.inject("s1", 2, pair.run(10 * US)[0].frame[:length])
+    pair.run(20 * US)
+    assert pair.transport.counts().damaged == 1
 
 
 @given(

@@ -11,7 +11,7 @@ from testbed.engine.options import TransportOptions
 from testbed.errors import InputError, RunError
 from testbed.experiment.settings import Settings
 from tests.damage import damaged
-from tests.engine.rig import NS, RATE_BPS, US, Pair, back_to_back, finish, is_data, psn_of
+from tests.engine.rig import NS, RATE_BPS, US, Pair, back_to_back, finish, is_data, marked, psn_of
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_each_hook_hears_its_events(write):
     )
     pair.transport.send(0, 1000)
     frame = pair.run(260 * US)[1].frame
-    pair.network.inject("s1", 2, frame[:15] + b"\x03" + frame[16:])
+    pair.network.inject("s1", 2, marked(frame))
     pair.forward(1)
     pair.run(1.0)
     timers = ("timer", 100), ("timer", 200)

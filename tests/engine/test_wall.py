@@ -45,7 +45,7 @@ def transfer(mtu_of_h2, limit_s, _outside):
     driver.start()
     clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), 1)}
     programs = program.load(ProgramOptions(), TOPOLOGY, "dcqcn")
-    ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__, False), fleet).set_up()
+    ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__), fleet).set_up()
     flows = [Flow("h1", "h2", 50_000)]
     tuning = tune(TransportOptions(), TOPOLOGY, WIRES, flows, wall_clock=True)
     hosts = [RoceHost(name, name, 80e6, TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")]

@@ -56,8 +56,9 @@ class Fabric:
     def tamper(self, flow, nth, action):
         self.log.append((self.now_s, action, flow, nth))
 
-    def restart(self, iteration, delay_s):
+    def restart(self, team, iteration, delay_s):
         self.log.append(("restart", iteration, delay_s))
+        return True
 
     def fault_drops(self, link):
         return self.drops

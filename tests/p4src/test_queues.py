@@ -36,7 +36,7 @@ def burst(frames, p4=None, **options):
     with closing(Fleet(STAR, wires, 1, lambda: 0)) as fleet:
         clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), STAR.switches[0].id)}
         programs = program.load(ProgramOptions(p4=p4, **options), STAR)
-        plane = ControlPlane(STAR, programs, clients, Queues(wires.get, shrunk=False), fleet)
+        plane = ControlPlane(STAR, programs, clients, Queues(wires.get), fleet)
         plane.set_up()
         for position, each in enumerate(frames):
             fleet.network.inject("h1", 0, each, position * 1e-7)

@@ -13,8 +13,8 @@ from testbed.plan.job import Scale
 from testbed.topology.routes import Routes, flow_hash
 
 
-def planned(**settings):
-    return make_plan(Settings.of(**settings))
+def planned(experiment=None, **settings):
+    return make_plan((Settings.read(experiment) if experiment else Settings.of()).replace(**settings))
 
 
 class FluidWorld:
@@ -40,8 +40,8 @@ class FluidWorld:
     def send(self, flow, size_bytes, token):
         self._queues.setdefault(flow, deque()).append([size_bytes, size_bytes, token])
 
-    def call_at(self, time_s, token):
-        heapq.heappush(self._events, (time_s, next(self._order), self.runner.timer, token))
+    def call_at(self, time_s, action):
+        heapq.heappush(self._events, (time_s, next(self._order), lambda _: action(), None))
 
     def record(self, record):
         self.records.append(record)

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -33,10 +34,17 @@ def test_a_small_job_runs_at_true_size():
     assert scaling.for_wall_clock(small, 40, 6000).bytes == scaling.for_virtual_clock(small).bytes == 1
 
 
-def test_virtual_time_keeps_to_its_budget_of_packets(large):
-    job = plan.lower(large, scaling.for_virtual_clock(large))
-    assert 0.9 < job.planned_bytes / 4096 / scaling.VIRTUAL_PACKETS <= 1
-    assert job.scale.time == 1
+def test_virtual_time_is_true_size_up_to_400_million_packets_and_then_shrinks_no_more_than_it_must(large):
+    assert scaling.for_virtual_clock(large) == Scale(1, 1)  # 342 million
+    twice = planned(topo="leafspine", model="allreduce", size="100GB", iterations=2)
+    assert scaling.for_virtual_clock(twice) == Scale(1.71, 1.71)
+
+
+def test_a_buffer_changes_smoothly_from_its_real_bytes_to_its_packets(large):
+    job, link = plan.lower(large, Scale(1000, 1)), large.topology.links[0]
+    packets = [scaling.link(link, replace(job, scale=Scale(1.01**n, 1))).buffer_packets for n in range(500)]
+    assert (packets[0], packets[69], packets[-1]) == (504, round(504 / 1.01**69), 504)
+    assert max(abs(after / before - 1) for before, after in itertools.pairwise(packets)) < 0.02
 
 
 def test_at_true_size_a_link_is_slower_and_longer_with_the_same_buffer(large):
@@ -48,7 +56,7 @@ def test_emulated_rates_and_delays_stay_as_the_file_gives_them():
     fabric = topology.load("leafspine")
     links = tuple(replace(link, rate_bps=5e6, delay_s=0.002) for link in fabric.links)
     the_plan = plan.make(WorkloadOptions(model="gpt2"), replace(fabric, links=links, rates_are_emulated=True))
-    for scale in scaling.for_wall_clock(the_plan, 40, 6000), scaling.for_virtual_clock(the_plan):
+    for scale in scaling.for_wall_clock(the_plan, 40, 6000), scaling.for_virtual_clock(the_plan, 50):
         emulated = scaling.link(links[0], plan.lower(the_plan, scale))
         assert scale.bytes > 1 and (emulated.rate_bps, emulated.delay_s) == (5e6, 0.002)
 

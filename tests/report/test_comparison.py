@@ -1,8 +1,8 @@
 import pytest
 
 from testbed.cli.main import main
-from testbed.report import comparison, statistics
-from testbed.results.records import Finding, Outcome
+from testbed.report import groups, statistics
+from testbed.results.records import Finding, InBandRecord, Outcome
 from tests.report.browser import needs_chromium, open_page
 from tests.results import by_hand
 
@@ -27,12 +27,21 @@ def test_equal_seeds_are_paired_and_others_get_welchs_interval(first_seed, inter
     assert change.within_noise == noise
 
 
+AT_TRUE_SIZE = by_hand.replace(by_hand.JOB, scale=by_hand.TRUE_SIZE)
+
+
+def echo(recorder):
+    recorder.in_band([InBandRecord(10.0, 0, 1, 3, 0, 0.0)])
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     for cc, stretches in {"dcqcn": (1, 1.1, 0.9), "hpcc": (0.8, 0.89, 0.71), "none": (1.2, 1, 0.9)}.items():
         for seed, stretch in enumerate(stretches):
-            by_hand.record(folder / f"{cc}-{seed}", stretch=stretch, cc=cc, seed=seed)
+            by_hand.record(
+                folder / f"{cc}-{seed}", stretch=stretch, job=AT_TRUE_SIZE, cc=cc, seed=seed, extra=echo
+            )
     return folder
 
 
@@ -48,7 +57,7 @@ def test_runs_that_differ_in_their_seed_alone_are_one_configuration(runs, capsys
     assert "hpcc is 20.0% shorter than one of dcqcn, which is beyond the noise." in text
     assert "none is 3.3% longer than one of dcqcn, which is within the noise." in text
     assert "warning" not in text and (runs / "compare.html").is_file()
-    assert [len(group.runs) for group in comparison.groups_in([runs])] == [3, 3, 3]
+    assert [len(group.runs) for group in groups.groups_in([runs])] == [3, 3, 3]
 
 
 def test_single_runs_get_no_claim_about_noise(runs, capsys):
@@ -56,18 +65,39 @@ def test_single_runs_get_no_claim_about_noise(runs, capsys):
     assert "hpcc-0 is 20.0% shorter than one of dcqcn-0." in text and "noise cannot be told" in text
 
 
-def test_an_edited_file_is_a_setting_that_differs(tmp_path, capsys):
-    for seed in (1, 2):
-        (tmp_path / "cc.py").write_text(f"RATE = {seed}")
-        by_hand.record(tmp_path / f"try{seed}", cc=tmp_path / "cc.py", seed=seed)
-    assert "Settings that differ cc (content) try1" in compare(capsys, tmp_path / "try1", tmp_path / "try2")
+@pytest.mark.parametrize(
+    "setting", [{"cc": "none"}, {"ecn_min": "5%"}, {"recovery": "selective"}, {"transport": "tcp"}]
+)
+def test_shrunk_runs_get_no_ranking_of_what_queues_decide(tmp_path, capsys, monkeypatch, setting):
+    monkeypatch.chdir(tmp_path)
+    by_hand.record(tmp_path / "a")
+    by_hand.record(tmp_path / "b", stretch=0.5, **setting)
+    text = compare(capsys, "a", "b")
+    assert "No ranking of a, b" in text and "testbed run a --scale 1 --clock virtual --out a-true" in text
+    assert "shorter" not in text and "Iteration time" not in text
+    page = (tmp_path / "compare.html").read_text("utf-8")
+    assert ">2 s<" not in page and 'type="application/json">{}<' in page
+
+
+def test_shrunk_runs_compare_in_their_time_alone(tmp_path, capsys):
+    by_hand.record(tmp_path / "a")
+    by_hand.record(tmp_path / "b", stretch=0.5, placement="scattered")
+    text = compare(capsys, tmp_path / "a", tmp_path / "b")
+    assert "b is 50.0% shorter" in text and not any(word in text for word in ("Drops", "marks", "p99"))
 
 
 def test_unfair_comparisons_are_warned_about(runs, tmp_path, capsys):
     job = by_hand.replace(by_hand.JOB, scale=by_hand.Scale(10, 100))
     by_hand.record(tmp_path / "busy", Outcome(findings=(Finding("degraded", "Timers were late."),)), job=job)
     by_hand.begin(tmp_path / "cut", cc="none")
-    text = compare(capsys, runs / "dcqcn-1", tmp_path / "busy", tmp_path / "cut", "--out", tmp_path)
+    text = compare(
+        capsys,
+        by_hand.record(tmp_path / "calm").folder,
+        tmp_path / "busy",
+        tmp_path / "cut",
+        "--out",
+        tmp_path,
+    )
     assert "warning: busy: the run was degraded, not faithful. Timers were late." in text
     assert "scaled differently" in text and "cut is incomplete, and is left out" in text
 
@@ -81,4 +111,4 @@ def test_one_run_or_no_run_is_refused(runs, tmp_path, capsys):
 def test_chromium_draws_the_comparison(runs, tmp_path, capsys):
     compare(capsys, runs, "--out", tmp_path / "page.html")
     dom, console = open_page(tmp_path / "page.html", tmp_path / "profile")
-    assert console == [] and 'data-drawn="8"' in dom
+    assert console == [] and 'data-drawn="7"' in dom

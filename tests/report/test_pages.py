@@ -55,7 +55,6 @@ def test_the_page_opens_with_the_link_the_phase_and_the_flows(run):
         "leaf1 → spine1 held the job back longest: 4 s in all, mostly in the gradients phase, while it "
         "ran at 100% of its rate. 2 flows collided on it: h1→h3, h2→h4."
     ) in page
-    assert "Full queues dropped 6 packets, all of them at leaf1 → spine1." in page
     assert "cosine similarity of 1.000" in page
 
 
@@ -117,7 +116,7 @@ def test_every_axis_of_a_quantity_says_real_or_emulated_or_is_a_share(run):
         titles = [figure["layout"][axis].get("title", {}).get("text") for axis in ("xaxis", "yaxis")]
         titles += [trace["colorbar"]["title"]["text"] for trace in figure["data"] if "colorbar" in trace]
         for title in filter(None, titles):
-            assert re.search(r"real.*\(.+\)|emulated|%|host$|^iteration$", title), name
+            assert re.search(r"real.*\(.+\)|real packets|emulated|%|host$|^iteration$", title), name
 
 
 @needs_chromium
@@ -141,7 +140,18 @@ def test_the_report_is_rebuilt_from_the_folder_alone(run, capsys):
     text = capsys.readouterr().out
     assert "Iteration  4 s, mean of 2 (predicted 3.5 s, +14.3%)" in text
     assert "By phase   gradients 2 s, forward 1 s, optimizer 1 s" in text
-    assert "Drops      6 queue" in text and "Verdict    faithful" in text
+    assert "Verdict    faithful, as a shrunk run: it holds for paths, load and overlap" in text
+
+
+@pytest.mark.parametrize("scale", [by_hand.SCALE, by_hand.TRUE_SIZE])
+def test_marks_and_drops_are_told_only_at_true_size(tmp_path, scale):
+    done = by_hand.record(tmp_path, job=replace(by_hand.JOB, scale=scale))
+    text, page = report.terminal(done), report.write(tmp_path).read_text("utf-8")
+    told = "Drops      6 queue" in text, "ECN marks  40" in text, "<span>ECN marks" in page
+    assert {*told, "Full queues dropped 6 packets, all of them at leaf1 → spine1." in page} == {
+        scale.bytes == 1
+    }
+    assert ("--scale 1 --clock virtual" in text) == (scale.bytes > 1)
 
 
 def test_a_run_that_was_killed_at_its_start_gets_a_report(tmp_path, capsys):

@@ -12,7 +12,7 @@ Both flows hash onto leaf1 → spine1, which is therefore full for those two sec
 from dataclasses import replace
 from types import SimpleNamespace
 
-from testbed import results, topology
+from testbed import inputs, results, topology
 from testbed.experiment.settings import Settings
 from testbed.plan.job import Activity, Flow, Job, Scale, Step
 from testbed.results.records import Drops, FlowTotals, Outcome, PortSample, StepRecord
@@ -20,6 +20,7 @@ from testbed.topology.routes import Routes, flow_hash
 
 FABRIC = topology.load("leafspine")
 SCALE = Scale(1000, 10_000)
+TRUE_SIZE = Scale(1, 10)  # with the same emulated times
 SIZE = 50_000_000  # emulated bytes of each message
 TIMES = {0: (0, 1), 1: (0, 0.5), 2: (1, 3), 3: (1, 3), 4: (3, 4)}
 OUTCOME = Outcome(Drops(queue=6), packet_hops=1234, ecn_marks=40)
@@ -67,13 +68,15 @@ def begin(folder, job=JOB, name="by-hand", **settings):
     }
     setup = SimpleNamespace(
         settings=Settings.of(**settings),
-        switch="embedded",
+        switch=settings.get("switch", "embedded"),
         topology=FABRIC,
         programs=SimpleNamespace(distinct=(), notes=()),
         plan=SimpleNamespace(to_json=lambda: plan, hashed=True),
         job=job,
+        faults=(),
         folder=folder,
     )
+    inputs.Record().saved_in(folder)
     results.begin(setup)
     return results.Recorder(folder, FABRIC, job)
 
@@ -103,12 +106,12 @@ def samples(iterations=2):
                 )
 
 
-def record(folder, outcome=OUTCOME, stretch=1.0, extra=lambda recorder: None, **given):
+def record(folder, outcome=OUTCOME, stretch=1.0, extra=lambda recorder: None, resent=0, **given):
     """The whole run, summed up. `stretch` makes its steps that many times as long."""
     recorder = begin(folder, **given)
     recorder.ports(samples())
     recorder.steps(reversed(steps(0, 0, stretch=stretch) + steps(1, 4, stretch=stretch)))
-    recorder.flows(FlowTotals(flow, 2 * SIZE, 100, 3 + flow, 0, 5) for flow in (0, 1))
+    recorder.flows(FlowTotals(flow, 2 * SIZE, 100, resent * flow, 0, 5) for flow in (0, 1))
     extra(recorder)
     recorder.close(outcome)
     return results.finish(folder, wall_s=1.0)

@@ -38,14 +38,15 @@ def test_the_summary_has_the_promised_keys(run):
         "switch": "embedded",
         "clock": "wall",
         "scale": {"bytes": 1000, "slowdown": 10_000, "time": 10},
-        "verdict": {"level": "faithful", "reasons": [], "advice": []},
+        "verdict": {"level": "faithful", "regime": "shrunk", "reasons": [], "advice": []},
         "iteration_s": 4,
         "predicted_iteration_s": 3.5,
         "bytes": {"planned": 4 * SIZE, "delivered": 4 * SIZE, "repeated": 0},
         "packet_hops": 1234,
         "drops": {"queue": 6, "program": 0, "fault": 0, "emulator": 0},
         "ecn_marks": 40,
-        "retransmits": 7,
+        "retransmits": 0,
+        "twin": None,
         "wall_s": 1,
     }
     saved = json.loads((run.folder / "summary.json").read_text())
@@ -112,7 +113,12 @@ def test_a_missing_byte_makes_a_run_invalid(tmp_path):
 def test_the_worst_finding_sets_the_verdict(tmp_path):
     findings = Finding("degraded", "Slow.", "Raise R."), Finding("invalid", "Lost.", "Raise R.")
     verdict = by_hand.record(tmp_path, Outcome(findings=findings)).summary["verdict"]
-    assert verdict == {"level": "invalid", "reasons": ["Lost.", "Slow."], "advice": ["Raise R."]}
+    assert verdict == {
+        "level": "invalid",
+        "regime": "shrunk",
+        "reasons": ["Lost.", "Slow."],
+        "advice": ["Raise R."],
+    }
 
 
 def test_coarse_grain_degrades_a_shrunk_run(tmp_path):
@@ -142,7 +148,7 @@ def test_a_background_write_costs_only_the_stall_after_the_training_that_it_over
     assert (summary["iteration_s"], summary["storage"]["checkpoint"]["time_lost_s"]) == (5, 2)
 
 
-def test_work_that_a_restart_repeats_is_the_faults_cost(tmp_path):
+def test_work_that_a_restart_repeats_is_counted_apart(tmp_path):
     recorder = by_hand.begin(tmp_path)
     recorder.steps(by_hand.steps(0, 0) + by_hand.steps(1, 4)[:2])
     recorder.steps(by_hand.steps(0, 7, attempt=1) + by_hand.steps(1, 11, attempt=1))
@@ -152,13 +158,26 @@ def test_work_that_a_restart_repeats_is_the_faults_cost(tmp_path):
     assert summary["bytes"] == {"planned": 4 * SIZE, "delivered": 4 * SIZE, "repeated": 2 * SIZE}
     assert summary["time_by_category_s"]["restart"] == 3.5
     [fault] = summary["faults"]
-    assert (fault["start_s"], fault["end_s"], fault["time_lost_s"]) == (5.5, 7, 7)
+    assert (fault["start_s"], fault["end_s"], fault["time_lost_s"]) == (5.5, 7, None)
 
 
-def test_a_fault_costs_no_more_than_the_run_took_beyond_its_prediction(tmp_path):
-    faults = [FaultRecord("loss:leaf1-spine1:1%", 0, None, 9), FaultRecord("down:h8-leaf4", 32, 38, 0)]
-    run = by_hand.record(tmp_path, extra=lambda recorder: recorder.faults(faults))
-    assert [(fault["drops"], fault["time_lost_s"]) for fault in run.summary["faults"]] == [(9, 1), (0, 0)]
+def test_a_fault_has_the_cost_that_was_measured_or_none(tmp_path):
+    faults = [FaultRecord("slow:h1:2", 0, None, 0), FaultRecord("slow:h2:2", 32, 38, 0)]
+    outcome = Outcome(time_lost_s={"slow:h1:2": {"": 0.25}})
+    run = by_hand.record(tmp_path, outcome, extra=lambda recorder: recorder.faults(faults))
+    assert [fault["time_lost_s"] for fault in run.summary["faults"]] == [0.25, None]
+
+
+@pytest.mark.parametrize(("scale", "level"), [(by_hand.SCALE, "degraded"), (by_hand.TRUE_SIZE, "faithful")])
+def test_a_shrunk_run_that_loss_has_slowed_has_no_real_time(tmp_path, scale, level):
+    run = by_hand.record(tmp_path, job=replace(JOB, scale=scale), resent=7)
+    assert (run.verdict, run.summary["retransmits"]) == (level, 7)
+
+
+def test_a_port_that_sends_twice_its_rate_degrades_a_run_on_bmv2(tmp_path):
+    run = by_hand.record(tmp_path, job=replace(JOB, scale=by_hand.Scale(2000, 20_000)), switch="bmv2")
+    assert "Port 3 of leaf1 sent faster than its link can" in run.summary["verdict"]["reasons"][0]
+    assert run.table("links")["peak_load"].max() == 1
 
 
 def test_each_job_has_its_own_results(tmp_path):

@@ -4,7 +4,7 @@ from hypothesis import given
 from testbed import locations
 from testbed.errors import InputError
 from testbed.experiment.settings import Settings
-from testbed.sweep import folder, grid, inputs
+from testbed.sweep import folder, grid
 from tests.damage import damaged
 
 SWEEP = """format: 1
@@ -76,31 +76,45 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, text):
         assert sweep.points and sweep.seeds
 
 
-def test_a_run_takes_along_the_files_that_its_files_name_and_no_others(tmp_path):
+def tasks(home, text):
+    return folder.tasks_of(read(home, "settings: {model: incast, clock: virtual}\n" + text), home)
+
+
+def test_a_run_takes_along_the_files_that_it_reads_and_no_others(tmp_path):
     contents = {
-        "my.p4": '#include <v1model.p4>\n#include "parts/my headers.p4"',
-        "my.json": "{}",
-        "my.p4info.txtpb": "",
-        "parts/my headers.p4": '#include "../my.p4"',
-        "control.py": "import helper",
+        "fabric.yaml": "generator: fattree\nk: 2 # unlike other.yaml",
+        "control.py": "# see notes.txt\ndef setup(topology, switches):\n    import helper",
         "helper.py": "",
         "notes.txt": "",
+        "other.yaml": "",
     }
-    (tmp_path / "parts").mkdir()
     for name, text in contents.items():
         (tmp_path / name).write_text(text)
-    found = inputs.files_of(
-        Settings.of(p4=tmp_path / "my.p4", controller=tmp_path / "control.py", topo="rail")
-    )
-    assert set(found) == {str(tmp_path / name) for name in contents if name != "notes.txt"}
+    (task,) = tasks(tmp_path, "variants: {mine: {topo: fabric.yaml, controller: control.py}}")
+    own = {name for name in task.record.contents if name.startswith(str(tmp_path))}
+    assert own == {str(tmp_path / name) for name in ("fabric.yaml", "control.py", "helper.py")}
 
 
 def test_an_edit_to_an_included_file_gives_new_folders_and_a_name_never_leaves_the_sweeps(tmp_path):
     (tmp_path / "my.p4").write_text('#include "limits.p4"')
-    sweep = read(tmp_path, "variants: {../../mine: {p4: my.p4}, theirs: {}}")
     folders = []
     for limit in ("1", "2"):
         (tmp_path / "limits.p4").write_text(limit)
-        folders.append([task.folder for task in folder.tasks_of(sweep, tmp_path)])
+        folders.append(
+            [task.folder for task in tasks(tmp_path, "variants: {../../mine: {p4: my.p4}, theirs: {}}")]
+        )
     assert folders[0][0] != folders[1][0] and folders[0][1] == folders[1][1]
     assert folders[0][0].resolve().parents[1] == tmp_path / "runs"
+
+
+def test_an_edit_to_a_bundled_file_gives_new_folders(tmp_path, bundled_copy):
+    before = tasks(tmp_path, "")[0].folder
+    preset = bundled_copy / "topologies" / "leafspine.yaml"
+    preset.write_text(preset.read_text().replace("400G", "100G"))
+    assert tasks(tmp_path, "")[0].folder != before
+
+
+def test_beside_a_question_about_queues_the_wall_clocks_baseline_asks_it_too(tmp_path):
+    asked, unasked = (read(tmp_path, f"grid: {axis}") for axis in ("{p4: [null, spray]}", "{tp: [1, 2]}"))
+    assert asked.points[0].settings.given == {"cc": "dcqcn"}
+    assert unasked.points[0].settings.given == {"tp": "1"}

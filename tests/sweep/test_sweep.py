@@ -156,3 +156,18 @@ def test_dask_gives_the_same_table_with_no_shared_files_and_a_worker_killed(
     assert run.summary["settings"]["topo"] == str(done / "home" / "my fabric.yaml")
     assert doomed.wait() == -9
     wait_for(lambda: has_ended(stalled.read_text()))
+
+
+def test_a_file_that_is_opened_late_reaches_the_workers_and_an_edit_to_it_is_seen(dask, tmp_path):
+    home, contact = tmp_path / "home", tmp_path / "scheduler.json"
+    write_files(home)
+    (home / "sweep.yaml").write_text(SWEEP.replace("  too many: {dp: 99}\n", ""))
+    (home / "hook.py").write_text("def setup(*_):\n    open(__file__.replace('hook.py', 'late.txt')).read()")
+    dask("scheduler", "--port", "0", "--scheduler-file", str(contact))
+    wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
+    address = json.loads(contact.read_text())["address"]
+    dask("worker", address, "--nthreads", "1", "--no-nanny")
+    for text, flags in ("first", ["--scheduler", address]), ("edited", []):
+        (home / "late.txt").write_text(text)
+        assert sweep(tmp_path, tmp_path / "out", *flags) == 0
+        assert [copy.read_text() for copy in (tmp_path / "out" / "runs").rglob("late.txt")] == [text] * 2

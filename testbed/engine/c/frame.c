@@ -104,6 +104,46 @@ static uint32_t transport_offset(struct packet *packet, uint8_t protocol) {
     return fits && store(packet, offset + TCP_BYTES) ? offset : 0;
 }
 
+static uint32_t sum_of_words(const uint8_t *bytes, uint32_t count) {
+    uint32_t sum = count & 1 ? bytes[count - 1] << 8 : 0;
+    for (uint32_t at = 0; at + 1 < count; at += 2)
+        sum += read16(bytes + at);
+    return sum;
+}
+
+enum refusal frame_check(struct packet *packet) {
+    if (!store(packet, ETHERNET_BYTES))
+        return DAMAGED;
+    if (read16(packet->data + 12) != 0x0800)
+        return NOT_ROCE;
+    if (!store(packet, ETHERNET_BYTES + IPV4_BYTES))
+        return DAMAGED;
+    uint32_t header = 4 * (packet->data[ETHERNET_BYTES] & 15), start = ETHERNET_BYTES + header;
+    if (header < IPV4_BYTES || !store(packet, start + UDP_BYTES))
+        return DAMAGED;
+    const uint8_t *ip = packet->data + ETHERNET_BYTES, *udp = ip + header;
+    if (fold(sum_of_words(ip, header)) != 0xffff)
+        return BAD_CHECKSUM;
+    if (ip[9] != PROTOCOL_UDP || read16(udp + 2) != ROCE_PORT)
+        return NOT_ROCE;
+    uint32_t total = read16(ip + 2), datagram = read16(udp + 4);
+    bool fragment = read16(ip + 6) & 0x3fff;
+    if (ip[0] >> 4 != 4 || fragment || ETHERNET_BYTES + total > packet->length || header + datagram > total)
+        return DAMAGED;
+    if (!read16(udp + 6))
+        return ACCEPTED;
+    /* What is not stored is zeros, and adds nothing. */
+    uint32_t stored = datagram < packet->stored - start ? datagram : packet->stored - start;
+    uint32_t sum = sum_of_words(ip + 12, 8) + PROTOCOL_UDP + datagram + sum_of_words(udp, stored);
+    return fold(sum) == 0xffff ? ACCEPTED : BAD_CHECKSUM;
+}
+
+bool frame_is_for(const struct packet *packet, const struct addresses *own) {
+    bool to_a_group = packet->data[0] & 1;
+    return (to_a_group || !memcmp(packet->data, own->source_mac, 6)) &&
+           !memcmp(packet->data + ETHERNET_BYTES + 16, own->source_ip, 4);
+}
+
 bool frame_parse(struct packet *packet, struct roce_frame *frame) {
     uint32_t offset = transport_offset(packet, PROTOCOL_UDP);
     const uint8_t *udp = packet->data + offset, *bth = udp + UDP_BYTES;

@@ -77,6 +77,13 @@ static inline int64_t psn_extend(uint32_t psn, int64_t near) {
 struct packet *frame_build(struct packet_pool *pool, const struct addresses *addresses,
                            const struct roce_frame *frame);
 
+/* What a host's IP and UDP make of a frame. The order is that of TransportCounts in transport.py. */
+enum refusal { NOT_ROCE, MISDELIVERED, DAMAGED, BAD_CHECKSUM, REFUSALS, ACCEPTED = REFUSALS };
+enum refusal frame_check(struct packet *packet);
+
+/* Whether a checked frame is addressed to the host that is the source in `own`. */
+bool frame_is_for(const struct packet *packet, const struct addresses *own);
+
 /* Reads the headers up to the BTH, and leaves the rest in `echo`. False if it is not RoCEv2. */
 bool frame_parse(struct packet *packet, struct roce_frame *frame);
 

@@ -129,35 +129,40 @@ void flow_timer(struct flow *flow, picoseconds now) {
     reconsider(flow, now);
 }
 
-static void dispatch(struct host *host, const struct roce_frame *frame, picoseconds now) {
+static enum refusal dispatch(struct host *host, struct packet *packet, picoseconds now) {
     struct transport *transport = host->transport;
-    uint32_t index = frame->queue_pair - FIRST_QUEUE_PAIR;
+    struct roce_frame frame;
+    if (!frame_parse(packet, &frame) ||
+        !frame_parse_parts(packet, &frame, transport->parameters.header_bytes))
+        return DAMAGED;
+    uint32_t index = frame.queue_pair - FIRST_QUEUE_PAIR;
     struct flow *flow = index < transport->flow_count ? transport->flows[index] : NULL;
-    if (!flow || host != (frame_is_data(frame) ? flow->destination : flow->source)) {
-        transport->counts.misdelivered++;
-    } else if (frame_is_data(frame)) {
-        receiver_receive(flow, frame, now);
-    } else if (frame->opcode == ACKNOWLEDGE) {
-        sender_receive(flow, frame, now);
-        reconsider(flow, now);
-    } else if (frame->opcode == CNP && flow->sender.end) {
+    bool is_data = frame_is_data(&frame);
+    if (!flow || host != (is_data ? flow->destination : flow->source) ||
+        !frame_is_for(packet, is_data ? &flow->back : &flow->out))
+        return MISDELIVERED;
+    if (is_data) {
+        receiver_receive(flow, &frame, now);
+        return ACCEPTED;
+    }
+    if (frame.opcode == ACKNOWLEDGE) {
+        sender_receive(flow, &frame, now);
+    } else if (frame.opcode == CNP && flow->sender.end) {
         flow->counts.cnps++;
         if (transport->algorithm->notified)
             transport->algorithm->notified(flow, now);
-        reconsider(flow, now);
     } else {
-        transport->counts.damaged++;
+        return DAMAGED;
     }
+    reconsider(flow, now);
+    return ACCEPTED;
 }
 
 void host_receive(struct host *host, struct packet *packet, picoseconds now) {
-    struct transport *transport = host->transport;
-    struct roce_frame frame;
-    if (!frame_parse(packet, &frame))
-        transport->counts.foreign++;
-    else if (!frame_parse_parts(packet, &frame, transport->parameters.header_bytes))
-        transport->counts.damaged++;
-    else
-        dispatch(host, &frame, now);
-    packet_free(&transport->network->pool, packet);
+    enum refusal refusal = frame_check(packet);
+    if (refusal == ACCEPTED)
+        refusal = dispatch(host, packet, now);
+    if (refusal != ACCEPTED)
+        host->transport->counts.refused[refusal]++;
+    packet_free(&host->transport->network->pool, packet);
 }

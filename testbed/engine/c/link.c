@@ -59,8 +59,12 @@ bool link_loses(struct port *port, struct packet *packet) {
     return port->loss > 0 && draw(&port->random) < port->loss;
 }
 
-void link_start_capture(struct network *network, uint32_t link) {
-    network->ports[2 * link].captured = network->ports[2 * link + 1].captured = true;
+uint64_t link_fault_drops(const struct network *network, uint32_t link) {
+    return network->ports[2 * link].counts.fault_drops + network->ports[2 * link + 1].counts.fault_drops;
+}
+
+void link_set_captured(struct network *network, uint32_t link, bool captured) {
+    network->ports[2 * link].captured = network->ports[2 * link + 1].captured = captured;
 }
 
 /* A record is the link's index, and then a pcap record with nanoseconds. */

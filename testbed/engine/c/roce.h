@@ -139,8 +139,7 @@ typedef void hook_function(const struct hook_call *);
 /* Mirrored by TransportCounts in transport.py. */
 struct transport_counts {
     uint64_t progress; /* packets acknowledged */
-    uint64_t foreign;  /* frames that are not RoCE */
-    uint64_t misdelivered, damaged;
+    uint64_t refused[REFUSALS];
 };
 
 struct transport {

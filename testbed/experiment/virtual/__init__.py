@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import io
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 
 from testbed.errors import Error, RunError
 from testbed.experiment.setup import Progress, Setup
@@ -17,10 +21,32 @@ from testbed.results.records import Outcome
 
 def run(setup: Setup, progress: Progress) -> None:
     """Run the job and record it. If it cannot finish, record what there is and raise RunError."""
+    costed, without_s = setup.costed_faults(setup.job.scale), {}
+
+    def part(number: int) -> Progress:
+        return lambda share: progress((number + share) / (len(costed) + 1))
+
+    # These come first, so that what the user's own code leaves behind is that of the run itself.
+    for number, fault in enumerate(costed):
+        others = tuple(other for other in setup.faults if other is not fault)
+        quiet = setup.settings.replace(pcap=None, watch=None)
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RunError):
+            baseline = dataclasses.replace(setup, settings=quiet, faults=others, folder=Path(scratch))
+            with contextlib.redirect_stdout(io.StringIO()):
+                without_s[fault.text] = _run(baseline, part(number), {})
+    _run(setup, part(len(costed)), without_s)
+
+
+def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """Gives the real time at which each job's last iteration ended."""
     recorder = Recorder(setup.folder, setup.topology, setup.job)
     outcome, error = Outcome(port_source="engine"), None
     try:
-        with contextlib.closing(Fabric(setup)) as fabric, contextlib.ExitStack() as stack:
+        with (
+            setup.scripting.applied(),
+            contextlib.closing(Fabric(setup)) as fabric,
+            contextlib.ExitStack() as stack,
+        ):
             fabric.plane.set_up()
             watch = stack.enter_context(Watch(setup)) if setup.settings.run.watch else None
             observer = Observer(setup, fabric, recorder)
@@ -28,7 +54,14 @@ def run(setup: Setup, progress: Progress) -> None:
             try:
                 clock.run()
             finally:
-                outcome = observer.finish(clock.conductor, clock.runner.done)
+                outcome = observer.finish(clock.conductor, clock.done)
+        ends_s = {job: end_s / setup.job.scale.time for job, end_s in observer.ends_s.items()}
+        lost_s = {
+            fault: {job: ends_s[job] - end_s for job, end_s in others_s.items()}
+            for fault, others_s in without_s.items()
+        }
+        outcome = dataclasses.replace(outcome, time_lost_s=lost_s)
+        return ends_s
     except BaseException as failure:
         error = str(failure) if isinstance(failure, Error) else "the run was interrupted."
         raise

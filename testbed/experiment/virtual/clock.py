@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from testbed import units
@@ -22,6 +23,7 @@ from testbed.results.records import StepRecord
 from testbed.topology.graph import Link
 
 _STUCK_TIMEOUTS = 400  # with nothing acknowledged; each flow has then tried some fifty times
+_CHECKS = 8  # in that time
 
 
 class Clock:
@@ -33,25 +35,35 @@ class Clock:
         self._watch = watch
         self._setup, self._fabric, self._observer, self._progress = setup, fabric, observer, progress
         self._now_s = 0.0
-        self._timers: list[tuple[float, int]] = []
-        self._acknowledged, self._check_s = -1, 0.0
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._acknowledged, self._active_s, self._check_s = -1, 0.0, 0.0
         self.conductor = Conductor(setup.faults, setup.topology, setup.job, self)
-        self.runner = Runner(
-            setup.job,
-            setup.job.hosts,
-            self,
-            watched_steps(setup.faults, setup.job),
-            lambda step, iteration: self.conductor.on_start(step, iteration, self._now_s),
-        )
+        watched = watched_steps(setup.faults, setup.job)
+        self._runners = [Runner(setup.job, hosts, self, watched, self._on_start) for hosts in setup.job.teams]
+        self._runner_of = {
+            host: runner
+            for runner, hosts in zip(self._runners, setup.job.teams, strict=True)
+            for host in hosts
+        }
+
+    def _on_start(self, step: int, iteration: int) -> None:
+        self.conductor.on_start(step, iteration, self._now_s)
+
+    @property
+    def done(self) -> bool:
+        """Whether every job has finished."""
+        return all(runner.done for runner in self._runners)
 
     def run(self) -> None:
         """Run the job to its end, and then let the last frames arrive."""
-        network, runner = self._fabric.network, self.runner
+        network, flows = self._fabric.network, self._setup.job.flows
         self._observer.sample(0.0)
         self.conductor.advance(0.0)
-        if not runner.attempt:
-            runner.start()
-        while not runner.done:
+        for runner in self._runners:
+            if not runner.attempt:
+                runner.start()
+        while not self.done:
             fault_s = math.inf if self.conductor.next_s is None else self.conductor.next_s
             timer_s = self._timers[0][0] if self._timers else math.inf
             until_s = min(timer_s, fault_s, self._observer.next_s, self._check_s)
@@ -60,8 +72,9 @@ class Clock:
                     "the virtual clock has reached its limit of 106 days. Use a smaller --slowdown."
                 )
             reached = network.run(until_s)
-            for delivered, _, token, time_s in self._fabric.transport.take_notices():
+            for delivered, flow, token, time_s in self._fabric.transport.take_notices():
                 self._now_s = max(self._now_s, time_s)
+                runner = self._runner_of[flows[flow].source]
                 (runner.delivered if delivered else runner.acknowledged)(token)
             if reached:
                 self._now_s = max(self._now_s, until_s)
@@ -71,12 +84,13 @@ class Clock:
     def _do_what_is_due(self) -> None:
         self.conductor.advance(self._now_s)
         while self._timers and self._timers[0][0] <= self._now_s:
-            self.runner.timer(heapq.heappop(self._timers)[1])
+            heapq.heappop(self._timers)[2]()
         if self._now_s >= self._observer.next_s:
             samples = self._observer.sample(self._now_s)
-            self._progress(self.runner.progress)
+            share = min(runner.progress for runner in self._runners)
+            self._progress(share)
             if self._watch:
-                self._watch.show(samples, self.runner.progress)
+                self._watch.show(samples, share)
         if self._now_s >= self._check_s:
             self._check_progress()
 
@@ -90,18 +104,22 @@ class Clock:
     def _check_progress(self) -> None:
         patience_s = _STUCK_TIMEOUTS * self._fabric.tuning.timeout
         acknowledged = self._fabric.transport.counts().progress
-        excused = self.runner.computing or self._now_s < self.conductor.settled_s
-        if acknowledged == self._acknowledged and not excused and not self.runner.done:
+        computing = any(runner.computing for runner in self._runners)
+        excused = computing or self._now_s < self.conductor.settled_s
+        if acknowledged != self._acknowledged or excused:
+            self._acknowledged, self._active_s = -1 if excused else acknowledged, self._now_s
+        elif self._now_s >= self._active_s + patience_s and not self.done:
             raise RunError(self._why_stuck(patience_s))
-        self._acknowledged = -1 if excused else acknowledged
         # Nothing can be stuck before the next timer, however far away that is.
-        self._check_s = max(self._now_s, self._timers[0][0] if self.runner.computing else 0.0) + patience_s
+        self._check_s = max(self._now_s, self._timers[0][0] if computing else 0.0) + patience_s / _CHECKS
 
     def _why_stuck(self, waited_s: float) -> str:
         job, transport = self._setup.job, self._fabric.transport
         waited = units.format_duration(waited_s / job.scale.time)
         sentences = [f"the job is stuck: nothing was acknowledged for {waited} of virtual time."]
-        sentences += [f"- {waiting}" for waiting in self.runner.stuck()]
+        sentences += [
+            f"- {waiting}" for runner in self._runners if not runner.done for waiting in runner.stuck()
+        ]
         if diagnosis := self.conductor.diagnosis():
             return "\n".join([*sentences, diagnosis])
         counts = transport.flow_counts()
@@ -112,7 +130,7 @@ class Clock:
         switch, drops = max(self._fabric.network.totals().program_drops.items(), key=lambda item: item[1])
         if drops:
             sentences.append(f"The program on {switch} dropped {drops:,} frames. Check its tables' entries.")
-        return "\n".join([*sentences, *unusable_frames([transport.counts()])])
+        return "\n".join([*sentences, *unusable_frames(transport.counts())])
 
     def now(self) -> float:
         """See `World`."""
@@ -123,12 +141,12 @@ class Clock:
         self._fabric.transport.send(flow, size_bytes, token)
 
     def signal(self, host: str, token: int) -> None:
-        """The one runner has every host, so it has no one to signal."""
+        """A runner has every host of its job, so it has no one to signal."""
         raise AssertionError(host)
 
-    def call_at(self, time_s: float, token: int) -> None:
+    def call_at(self, time_s: float, action: Callable[[], None]) -> None:
         """See `World`."""
-        heapq.heappush(self._timers, (time_s, token))
+        heapq.heappush(self._timers, (time_s, next(self._order), action))
 
     def record(self, record: StepRecord) -> None:
         """See `World`."""
@@ -149,12 +167,15 @@ class Clock:
 
     def set_slowness(self, host: str, factor: float) -> None:
         """See `Controls`."""
-        self.runner.set_slowness(host, factor)
+        self._runner_of[host].set_slowness(host, factor)
 
-    def restart(self, iteration: int, delay_s: float) -> None:
+    def restart(self, team: int, iteration: int, delay_s: float) -> bool:
         """See `Controls`."""
-        self.runner.restart(iteration, delay_s)
+        if self._runners[team].done:
+            return False
+        self._runners[team].restart(iteration, delay_s)
+        return True
 
     def fault_drops(self, link: Link) -> int:
         """See `Controls`."""
-        return self._fabric.network.totals().fault_drops(link)
+        return self._fabric.network.fault_drops(link)

@@ -19,7 +19,6 @@ class Fabric(Fleet):
 
     def __init__(self, setup: Setup) -> None:
         topology, job = setup.topology, setup.job
-        shrunk = job.scale.bytes > 1
         wires = {link: scaling.link(link, job) for link in topology.links}
         super().__init__(topology, wires, setup.settings.run.seed, lambda: round(self.network.now_s * 1e9))
         self.tuning = tune(
@@ -27,8 +26,7 @@ class Fabric(Fleet):
             topology,
             wires,
             job.flows,
-            slowdown=job.scale.slowdown,
-            shrunk=shrunk,
+            scale=job.scale,
             total_bytes=job.planned_bytes,
         )
         self.transport = Transport(
@@ -37,4 +35,6 @@ class Fabric(Fleet):
         clients = {
             name: LocalClient(name, LocalStub(device), device.id) for name, device in self.devices.items()
         }
-        self.plane = ControlPlane(topology, setup.programs, clients, Queues(wires.__getitem__, shrunk), self)
+        self.plane = ControlPlane(
+            topology, setup.programs, clients, Queues(wires.__getitem__, job.scale), self
+        )

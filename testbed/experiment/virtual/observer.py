@@ -36,12 +36,16 @@ class Observer:
         self._predicted_s = max(setup.plan.run_s * setup.job.scale.time, fabric.tuning.rtt)
         self._period_s = self._predicted_s / samples
         self.next_s = 0.0
+        self.ends_s: dict[str, float] = {}  # of each job's training, so far
         for link, path in setup.captures.items():
             network.capture(link, path)
 
     def step(self, record: StepRecord) -> None:
         """Keep a finished step."""
         self._steps.append(record)
+        activity = self._setup.job.activities[self._setup.job.steps[record.step].activity]
+        if not activity.background:
+            self.ends_s[activity.job] = max(record.end_s, self.ends_s.get(activity.job, 0.0))
         if len(self._steps) >= _STEP_BATCH:
             self._flush()
 
@@ -86,7 +90,7 @@ class Observer:
         switch_ports = [totals.ports[port] for port in self._ports]
         drops = Drops(
             queue=sum(port.queue_drops for port in switch_ports),
-            program=sum(totals.program_drops.values()) + hosts.damaged,
+            program=sum(totals.program_drops.values()) + hosts.refused,
             fault=sum(port.fault_drops for port in totals.ports.values()),
         )
         return Outcome(
@@ -99,12 +103,13 @@ class Observer:
                 *fabric.plane.notes,
                 *conductor.notes(),
                 *fabric.anomalies(),
+                *fabric.network.capture_notes(),
                 *(
                     f"{name}: the program sent {count:,} frames to ports that have no link."
                     for name, count in totals.unconnected.items()
                     if count
                 ),
-                *roce_records.unusable_frames([hosts]),
+                *(f"warning: {sentence}" for sentence in roce_records.unusable_frames(hosts)),
             ),
         )
 

@@ -45,17 +45,10 @@ def check_machine(switch: str) -> None:
 
 
 def run(setup: Setup, progress: Progress) -> None:
-    """Fill the run's folder, or raise an Error. Where controllers can attach is printed as the job starts."""
+    """Fill the run's folder, or raise an Error."""
     with ExitStack() as stack:
         show = follower(setup, progress, stack)
-
-        def hear(message: str | Tick) -> None:
-            if isinstance(message, str):
-                print(message, flush=True)
-            else:
-                show(message)
-
-        sandbox.call(partial(_run_inside, setup), hear, ports=[0] * len(setup.topology.switches))
+        sandbox.call(partial(_run_inside, setup), show, ports=[0] * len(setup.topology.switches))
 
 
 def follower(setup: Setup, progress: Progress, stack: ExitStack) -> Callable[[Tick], None]:
@@ -72,14 +65,8 @@ def _run_inside(setup: Setup, outside: Outside) -> None:
     from testbed.experiment.wall.live import blueprint_of, bring_up
     from testbed.experiment.wall.supervisor import run_job
 
-    with bring_up(blueprint_of(setup), setup.switch, shrunk=setup.job.scale.bytes > 1) as fabric:
-        addresses = fabric.open_doors(outside.listeners)
-        listing = setup.folder / "logs" / "p4runtime.txt"
-        lines = [
-            f"{switch.name} {addresses[switch.name]} device {switch.id}" for switch in setup.topology.switches
-        ]
-        listing.write_text("".join(line + "\n" for line in lines))
-        outside.tell(
-            f"P4Runtime: {', '.join(lines[:8])}{f', and more in {listing}' if len(lines) > 8 else ''}"
-        )
+    with setup.scripting.applied(), bring_up(blueprint_of(setup), setup.switch, setup.job.scale) as fabric:
+        addresses = fabric.open_doors(outside)
+        lines = (f"{each.name} {addresses[each.name]} device {each.id}\n" for each in setup.topology.switches)
+        (setup.folder / "logs" / "p4runtime.txt").write_text("".join(lines))
         run_job(fabric, setup, outside.tell)

@@ -12,10 +12,12 @@ from testbed.errors import InputError, RunError
 from testbed.fabric import sandbox
 from testbed.fabric.init import Outside
 from testbed.fabric.switches import Blueprint, Shape
+from testbed.inputs import Record
 from testbed.plan import scaling
 from testbed.plan.job import WIRES, Scale
 from testbed.topology.graph import Topology
 from testbed.topology.routes import Routes
+from testbed.usercode import Scripting
 
 if TYPE_CHECKING:
     from testbed.experiment.settings import Settings
@@ -41,10 +43,11 @@ def choose_scale(
 ) -> Scale:
     """S and R, where the settings leave them on auto. A pinned R that no run could keep is refused."""
     run = settings.run
+    scripting = Scripting(Record(), run.seed, run.hook_limit)
     if switch == "embedded" or settings.transport.transport == "roce":
         build.core()  # once, and before anything starts, so that a missing compiler is named
     if run.slowdown is None:
-        usable = USABLE_SHARE[switch] * measure(topology, programs, switch)
+        usable = USABLE_SHARE[switch] * measure(topology, programs, switch, scripting)
         # A power of two, so that the drift of a machine's speed seldom changes the scale between runs.
         hops_per_s = min(2.0 ** math.floor(math.log2(usable)), MOST_HOPS_PER_S[switch])
         return scaling.for_wall_clock(plan, run.budget, hops_per_s, run.scale, None)
@@ -53,7 +56,7 @@ def choose_scale(
     # R and the hops a second are inversely proportional, so one choice of R gives the need at any other.
     needed = _SOME_HOPS_PER_S * scaling.for_wall_clock(plan, 1.0, _SOME_HOPS_PER_S).slowdown / run.slowdown
     if needed > _ALWAYS_TRIED_HOPS_PER_S and needed > _HOPELESS[switch] * (
-        most := measure(topology, programs, switch)
+        most := measure(topology, programs, switch, scripting)
     ):
         fastest_bps = max(link.rate_bps for link in topology.links) / run.slowdown
         raise InputError(
@@ -64,17 +67,17 @@ def choose_scale(
     return scale
 
 
-def measure(topology: Topology, programs: Programs, switch: str) -> float:
+def measure(topology: Topology, programs: Programs, switch: str, scripting: Scripting) -> float:
     """The full packets a second that the switches send, in all, when nothing limits them but the CPU."""
     unshaped = dict.fromkeys(topology.links, Shape(rate_bps=100e9, delay_s=0.0, buffer_packets=256))
     blueprint = Blueprint(topology, programs, unshaped, WIRES["tcp"].frame_bytes)
     try:
-        return sandbox.call(partial(_flood, blueprint, switch)) or _UNMEASURED_HOPS_PER_S
+        return sandbox.call(partial(_flood, blueprint, switch, scripting)) or _UNMEASURED_HOPS_PER_S
     except RunError:  # the run itself will meet it again, and has a folder to keep the logs in
         return _UNMEASURED_HOPS_PER_S
 
 
-def _flood(blueprint: Blueprint, switch: str, _: Outside) -> float:
+def _flood(blueprint: Blueprint, switch: str, scripting: Scripting, _: Outside) -> float:
     from testbed.experiment.wall.live import bring_up
 
     hosts, routes = list(blueprint.topology.host), Routes(blueprint.topology)
@@ -83,6 +86,6 @@ def _flood(blueprint: Blueprint, switch: str, _: Outside) -> float:
     if not half:
         return 0.0
     hops = sum(len(routes.path(*pair, 0)) - 1 for pair in pairs) / len(pairs)
-    with bring_up(blueprint, switch, shrunk=True) as fabric, fabric.probes() as probes:
+    with scripting.applied(), bring_up(blueprint, switch) as fabric, fabric.probes() as probes:
         rates = sorted(probes.flood(pairs, _FLOOD_S) for _ in range(_FLOODS))
     return hops * rates[_FLOODS // 2]

@@ -47,6 +47,7 @@ class Ledger:
         self._queue = self._program = self._unowned = 0
         self._too_long = counts.oversize_drops
         self._notes: list[str] = []
+        self._copying: list[str] = []
         self._link_gaps = {link: gap for link in topology.links if (gap := self._link_gap(link))}
         for switch in topology.switch:
             self._balance(switch)
@@ -71,7 +72,11 @@ class Ledger:
         queue, program = sum(c.queue_drops for c in counted), sum(c.program_drops for c in counted)
         if wires[0].queue_drops is None:
             self._too_long += max(0, sum(c.tx_packets for c in counted) - sum(w.tx_packets for w in wires))
+        else:  # copies hide a queue's drops from the program's counters, and not from the engine
+            queue = sum(wire.queue_drops or 0 for wire in wires)
         elsewhere = sum(c.rx_packets - c.tx_packets for c in counted) - queue - program
+        if elsewhere < 0 and wires[0].queue_drops is None:
+            self._copying.append(switch)
         if elsewhere > 0:
             self._notes.append(
                 f"{switch} sent {elsewhere:,} frames to no link of its own; they count as program drops."
@@ -150,6 +155,12 @@ class Ledger:
             name, surplus = gained[0]
             yield Finding(
                 "invalid", f"The link {name} delivered {surplus:,} more frames than were sent on it."
+            )
+        if self._copying:
+            yield Finding(
+                "degraded",
+                f"The program on {self._copying[0]} copies packets, which on BMv2 hides its queues' drops.",
+                "Use --switch embedded.",
             )
         if self._unowned > self._counts.switch_socket_drops:
             yield Finding(

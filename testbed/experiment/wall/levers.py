@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Literal
 
+from testbed.agent.host import Status
 from testbed.agent.team import Team
 from testbed.experiment.wall.live import LiveFabric
 from testbed.fabric.switches import FiveTuple
@@ -16,11 +17,15 @@ from testbed.topology.graph import Link
 class Levers:
     """See `faults.controls.Controls`."""
 
-    def __init__(self, fabric: LiveFabric, team: Team, job: Job) -> None:
+    def __init__(self, fabric: LiveFabric, team: Team, job: Job, status: Mapping[str, Status]) -> None:
         self._fabric, self._team, self._job = fabric, team, job
         self._earlier_drops = fabric.switches.fault_drops()
         self._changed: set[Link] = set()
-        self.attempt = 0
+        self._status, self._attempts = status, dict.fromkeys(job.hosts, 0)
+
+    def have_finished(self, hosts: Collection[str]) -> bool:
+        """Whether these hosts have said that they are done, since their last restart."""
+        return all(self._status[h].done and self._status[h].attempt == self._attempts[h] for h in hosts)
 
     def set_link(self, link: Link, state: LinkState) -> None:
         self._changed.add(link)
@@ -42,10 +47,13 @@ class Levers:
     def set_slowness(self, host: str, factor: float) -> None:
         self._order(host, "slow", factor)
 
-    def restart(self, iteration: int, delay_s: float) -> None:
-        self.attempt += 1
-        for host in self._team.connections:
+    def restart(self, team: int, iteration: int, delay_s: float) -> bool:
+        if self.have_finished(self._job.teams[team]):
+            return False
+        for host in self._job.teams[team]:
+            self._attempts[host] += 1
             self._order(host, "restart", iteration, delay_s)
+        return True
 
     def fault_drops(self, link: Link) -> int:
         return self._fabric.switches.fault_drops().get(link, 0) - self._earlier_drops.get(link, 0)

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from socket import socket
+from functools import partial
 
 from testbed.control import hosts, remote
+from testbed.control.gateway import Gateway
 from testbed.control.plane import ControlPlane
 from testbed.control.thresholds import Queues
 from testbed.errors import RunError
@@ -16,10 +17,12 @@ from testbed.experiment.setup import Setup
 from testbed.fabric import doorway
 from testbed.fabric.bmv2 import LEAST_DELAY_S, Bmv2Switches, relayed_links
 from testbed.fabric.embedded import EmbeddedSwitches
+from testbed.fabric.init import Outside
 from testbed.fabric.network import Network
 from testbed.fabric.probes import Pair, Probes
 from testbed.fabric.switches import Blueprint, Shape, Switches
 from testbed.plan import scaling
+from testbed.plan.job import TRUE_SIZE, Scale
 
 _LONG_PATH_LINKS = 8
 _DYING_S = 1.0
@@ -33,6 +36,7 @@ class LiveFabric:
     network: Network
     switches: Switches
     plane: ControlPlane
+    gateway: Gateway
 
     @property
     def slowest_packet_s(self) -> float:
@@ -75,10 +79,12 @@ class LiveFabric:
             ):
                 self.switches.find_queue_order(lambda: not probes.unreached(pairs[:1]))
 
-    def open_doors(self, listeners: Sequence[socket]) -> dict[str, str]:
+    def open_doors(self, outside: Outside) -> dict[str, str]:
         """Connect each switch's P4Runtime to a listener outside, and give those addresses."""
-        inner = self.switches.addresses
-        return {name: doorway.open_to(door, inner[name]) for name, door in zip(inner, listeners, strict=True)}
+        return {
+            name: doorway.open_to(listener, outside.guard, partial(self.gateway.address, name))
+            for name, listener in zip(self.switches.addresses, outside.listeners, strict=True)
+        }
 
 
 def blueprint_of(setup: Setup) -> Blueprint:
@@ -95,7 +101,7 @@ def blueprint_of(setup: Setup) -> Blueprint:
 
 
 @contextmanager
-def bring_up(blueprint: Blueprint, switch: str, shrunk: bool) -> Iterator[LiveFabric]:
+def bring_up(blueprint: Blueprint, switch: str, scale: Scale = TRUE_SIZE) -> Iterator[LiveFabric]:
     """Build a fabric of `bmv2` or `embedded` switches. What is left of it goes with the sandbox."""
     topology, on_bmv2 = blueprint.topology, switch == "bmv2"
     neighbours = {host.name: hosts.neighbours(topology, host) for host in topology.hosts}
@@ -112,11 +118,11 @@ def bring_up(blueprint: Blueprint, switch: str, shrunk: bool) -> Iterator[LiveFa
             clients = {
                 s.name: remote.connect(s.name, switches.addresses[s.name], s.id) for s in topology.switches
             }
-            queues = Queues(blueprint.shapes.__getitem__, shrunk)
+            queues = Queues(blueprint.shapes.__getitem__, scale)
             plane = ControlPlane(topology, blueprint.programs, clients, queues, switches)
             stack.callback(plane.close)
             plane.set_up()
-        yield LiveFabric(blueprint, network, switches, plane)
+        yield LiveFabric(blueprint, network, switches, plane, Gateway(switches.addresses))
 
 
 @contextmanager

@@ -137,6 +137,9 @@ class Observer:
             if self._rested
             else replace(ledger.drops, emulator=counts.switch_socket_drops + host_drops)
         )
+        drops = replace(
+            drops, program=drops.program + sum(each.health.refused for each in farewells.values())
+        )
         late_s = {host: farewell.late_s for host, farewell in farewells.items()}
         notes = [*fabric.network.notes, *fabric.plane.notes, *ledger.notes()]
         measurements = {**ledger.measurements(), **self._rate.measurements(), **self._cpu.measurements()}

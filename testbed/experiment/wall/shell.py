@@ -65,7 +65,7 @@ class Prompt(CLI):
         switch = self._topology.switch.get(line.strip())
         if switch is None:
             raise InputError(f"p4rt takes a switch's name.{suggest(line.strip(), self._topology.switch)}")
-        target = ["--grpc-addr", self._fabric.switches.addresses[switch.name], "--device-id", str(switch.id)]
+        target = ["--grpc-addr", self._fabric.gateway.address(switch.name), "--device-id", str(switch.id)]
         # The testbed holds election id 1 while it listens for digests or runs a user's controller.
         command = [sys.executable, "-m", "p4runtime_sh", *target, "--election-id", "1,0"]
         signal.signal(signal.SIGINT, lambda *_: None)

@@ -39,7 +39,7 @@ def run_job(fabric: LiveFabric, setup: Setup, tell: Callable[[Tick], None], *, l
             fabric.require_reach([(flow.source, flow.destination) for flow in job.flows])
             preparation, silence_s = transports.choose(fabric, setup)
             assignment = Assignment(
-                job, fabric.network.namespaces, watched_steps(setup.faults, job), preparation
+                job, fabric.network.namespaces, watched_steps(setup.faults, job), preparation, setup.scripting
             )
             with closing(Team(assignment, setup.folder / "logs" / "agents.log")) as team:
                 supervisor = _Supervisor(fabric, setup, team, recorder, tell)
@@ -58,16 +58,17 @@ class _Supervisor:
     ) -> None:
         self._fabric, self._setup, self._team = fabric, setup, team
         self._recorder, self._tell = recorder, tell
-        self._levers = Levers(fabric, team, setup.job)
+        self._status: dict[str, Status] = {}
+        self._levers = Levers(fabric, team, setup.job, self._status)
         self._conductor = Conductor(setup.faults, setup.topology, setup.job, self._levers)
         self._expected_s = max(scaling.wall_time_s(setup.plan, setup.job.scale), 1e-3)
         self._selector = selectors.DefaultSelector()
         for host, connection in team.connections.items():
             self._selector.register(connection, selectors.EVENT_READ, host)
-        self._status: dict[str, Status] = {}
         self._last_step: dict[str, StepRecord] = {}
         self._farewells: dict[str, Farewell] = {}
         self._notes: list[str] = []
+        self._outside_writes = 0
         self._epoch_s = self._active_s = self._run_s = 0.0
         deadline_s = time.monotonic() + _READY_TIMEOUT_S
         while len(self._status) < len(team.connections):
@@ -102,7 +103,7 @@ class _Supervisor:
     def _follow(self, silence_s: float) -> bool:
         """Until the job is done (True), or stuck."""
         poll_s = period_s = max(_LEAST_POLL_PERIOD_S, self._expected_s / _POLLS)
-        while not all(each.done and each.attempt == self._levers.attempt for each in self._status.values()):
+        while not self._levers.have_finished(self._status):
             fault_s = self._conductor.next_s
             self._listen(min(poll_s, poll_s if fault_s is None else fault_s) - self._now())
             now_s = self._now()
@@ -132,6 +133,11 @@ class _Supervisor:
                 self._observer.finish(self._now, wait=lasting)  # or the next job would get our packets
             self._fabric.switches.capture({})
         with suppress(*tolerated):
+            if writes := self._fabric.gateway.writes(self._epoch_s):
+                self._recorder.writes(writes)
+            self._outside_writes = sum(write.status != "PERMISSION_DENIED" for write in writes)
+            if self._outside_writes:
+                self._notes.append("warning: an outside controller changed the switches. See writes.csv.")
             if self._setup.faults:
                 self._recorder.faults(self._conductor.records())
                 self._notes += self._conductor.notes()
@@ -198,9 +204,10 @@ class _Supervisor:
             for host in self._status.keys() - self._farewells.keys()
         ]
         causes = [self._conductor.diagnosis(), *(note for note in self.outcome("").notes if "MTU" in note)]
+        causes += [note for farewell in self._farewells.values() for note in farewell.health.notes][:3]
         stuck = f"the job is stuck: nothing got through for {format_duration(silence_s)}."
         return "\n  ".join([stuck, *silent[:3], *waits, *filter(None, causes)])
 
     def outcome(self, error: str | None) -> Outcome:
         outcome = self._observer.outcome(self._farewells, self._run_s, error)
-        return replace(outcome, notes=(*outcome.notes, *self._notes))
+        return replace(outcome, notes=(*outcome.notes, *self._notes), outside_writes=self._outside_writes)

@@ -25,8 +25,7 @@ def choose(fabric: LiveFabric, setup: Setup) -> tuple[Preparation, float]:
         topology,
         shapes,
         job.flows,
-        slowdown=job.scale.slowdown,
-        shrunk=job.scale.bytes > 1,
+        scale=job.scale,
         wall_clock=True,
         total_bytes=job.planned_bytes,
     )

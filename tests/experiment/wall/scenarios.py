@@ -10,6 +10,7 @@ from typing import NamedTuple
 from testbed.experiment.wall.live import bring_up
 from testbed.experiment.wall.observer import Observer
 from testbed.fabric import linux
+from testbed.plan.job import Scale
 
 HEADER_BYTES = 42
 ECT = 2
@@ -47,7 +48,7 @@ class Seen:
 
 def play(blueprint, switch, scenarios, outside):
     """Each scenario's streams at once, one scenario after the other."""
-    with bring_up(blueprint, switch, shrunk=True) as fabric:
+    with bring_up(blueprint, switch, Scale(1000, 1000)) as fabric:
         return {name: _play(fabric, streams) for name, streams in scenarios.items()}
 
 

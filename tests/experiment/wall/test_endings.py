@@ -155,6 +155,8 @@ def test_a_controller_attaches_with_id_1_and_writes_while_the_usual_ports_are_ta
         group = p4runtime_pb2.Update(type=p4runtime_pb2.Update.INSERT)
         group.entity.packet_replication_engine_entry.multicast_group_entry.multicast_group_id = 5
         client.write([group])
+        with pytest.raises(testbed.RunError, match="ALREADY_EXISTS"):
+            client.write([group])
 
         samples = running.folder / "ports.csv"
         size_bytes = samples.stat().st_size
@@ -162,6 +164,10 @@ def test_a_controller_attaches_with_id_1_and_writes_while_the_usual_ports_are_ta
         running.process.send_signal(signal.SIGINT)
         assert running.ending()[0] == 130
         assert testbed.load(running.folder).summary["bytes"]["delivered"] > 0
+        writes = testbed.load(running.folder).table("writes")
+        assert (list(writes["switch"]), list(writes["status"])) == (["s1", "s1"], ["OK", "UNKNOWN"])
+        assert "multicast_group_id: 5" in writes["change"][0]
+        assert "outside controller" in testbed.load(running.folder).summary["no_twin"]
         assert not select.select(listeners, [], [], 0)[0]
 
 

@@ -156,3 +156,28 @@ def test_unscaled_links_are_refused_for_the_cpu(run, tmp_path):
     with pytest.raises(testbed.InputError, match="400 Gbit/s.*CPU"):
         run(**{**LINE, "slowdown": 1})
     assert not (tmp_path / "run").exists()
+
+
+def test_a_choice_of_congestion_control_ends_with_the_figures_at_true_size(run, tmp_path, capfd):
+    flags = {"topo": DATA / "star.yaml", "model": "incast", "size": "20MB", "cc": "none"}
+    done, true = (
+        run(**flags, scale=40, slowdown=20_000),
+        testbed.run(**flags, clock="virtual", out=tmp_path / "true"),
+    )
+    assert_all_delivered(done)
+    assert (done.twin.iteration_s, done.twin.summary["drops"]) == (true.iteration_s, true.summary["drops"])
+    assert "127.0.0.1" not in capfd.readouterr().out
+
+
+def test_a_wrong_checksum_is_named(run, without_checksum):
+    with pytest.raises(testbed.RunError, match="for a wrong checksum"):
+        run(**LINE, p4=without_checksum)
+
+
+def test_a_hook_that_never_returns_is_named(run, tmp_path):
+    source = (
+        "import testbed\nclass Mine(testbed.CongestionControl):\n  def on_ack(self, ack):\n    while 1: pass"
+    )
+    (tmp_path / "cc.py").write_text(source)
+    with pytest.raises(testbed.RunError, match="cc.py:4: still running"):
+        run(**LINE, cc=tmp_path / "cc.py", hook_limit="1s")

@@ -1,0 +1,31 @@
+"""How long a run in virtual time will keep its user waiting."""
+
+from __future__ import annotations
+
+from testbed.experiment.setup import Setup
+from testbed.plan import scaling
+from testbed.plan.job import Scale
+
+# Between the machines of docs/performance.md. Others differ by a factor of two or so.
+_START_S, _HOP_S, _STEP_S = 1.0, 180e-9, 20e-6
+_HOOKED_PACKET_S = 1.2e-6  # with a congestion control in Python
+_HOSTS_THAT_DOUBLE_A_HOP = 250
+
+
+def in_virtual_time(setup: Setup, scale: Scale) -> float:
+    """The seconds that a set-up's job takes at a scale, with the runs that measure its faults' costs."""
+    hop_s = _HOP_S * (1 + len(setup.topology.hosts) / _HOSTS_THAT_DOUBLE_A_HOP)
+    one_s = scaling.virtual_packet_hops(setup.plan, scale) * hop_s
+    one_s += len(setup.job.steps) * setup.job.iterations * _STEP_S
+    if setup.settings.transport.algorithm == "python":
+        one_s += setup.plan.load.packets / scale.bytes * _HOOKED_PACKET_S
+    return _START_S + one_s * (1 + len(setup.costed_faults(scale)))
+
+
+def describe(time_s: float) -> str:
+    """An estimate, with no more digits than it has."""
+    if time_s < 8:
+        return "a few seconds"
+    if time_s < 95:
+        return f"about {round(time_s, -1):.0f} s"
+    return f"about {time_s / 60:.0f} min" if time_s < 7200 else f"about {time_s / 3600:,.0f} h"

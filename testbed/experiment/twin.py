@@ -1,0 +1,49 @@
+"""A shrunk run's twin: the same experiment and seed, at true size in virtual time."""
+
+from __future__ import annotations
+
+from testbed import codegen
+from testbed.errors import InputError
+from testbed.experiment.settings import Settings
+from testbed.experiment.setup import Setup
+from testbed.plan import scaling
+from testbed.program.finding import is_default
+from testbed.results import regime
+
+
+def asks_about_queues(setup: Setup) -> bool:
+    """Whether the user has brought something that queues decide."""
+    own_program = not all(map(is_default, setup.programs.distinct))
+    return own_program or regime.asks_about_queues(setup.settings.given, (f.kind for f in setup.faults))
+
+
+def obstacle(setup: Setup) -> str | None:
+    """Why a run that should have a twin can have none."""
+    if setup.settings.transport.transport == "tcp":
+        return "TCP does not run in virtual time"
+    try:
+        for program in setup.programs.distinct:
+            codegen.parse(program.json, program.name)
+    except InputError as error:
+        return str(error).partition(". ")[0]
+    if setup.plan.load.packets > scaling.VIRTUAL_PACKETS and not setup.settings.run.twin:
+        return (
+            f"the job has {setup.plan.load.packets / 1e6:,.0f} million packets, and past "
+            f"{scaling.VIRTUAL_PACKETS / 1e6:.0f} million it takes --twin to ask for one"
+        )
+    return None
+
+
+def is_wanted(setup: Setup) -> bool:
+    """Whether the user asks for a twin, or has brought what needs one."""
+    run, shrunk = setup.settings.run, setup.job.scale.shrunk
+    if run.twin is not None:
+        return run.twin and (shrunk or run.clock == "wall")
+    tcp = setup.settings.transport.transport == "tcp"
+    return run.clock == "wall" and shrunk and (tcp or asks_about_queues(setup))
+
+
+def settings_of(setup: Setup) -> Settings:
+    """The twin's settings. Its files are the copies that the first run made."""
+    unset = dict.fromkeys(("switch", "slowdown", "budget", "twin", "watch", "pcap"))
+    return Settings.read(setup.folder).replace(clock="virtual", scale=1, **unset)

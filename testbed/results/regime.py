@@ -1,0 +1,36 @@
+"""What a run's figures hold for. Shrinking keeps paths, load and overlap, and nothing that queues decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from testbed.plan.job import FINE_UP_TO
+from testbed.results.files import Json
+
+TWIN = "twin"  # its folder, inside the shrunk run's
+
+_QUEUE_SETTINGS = {
+    *("cc", "cc_param", "recovery", "header"),
+    *("ecn_min", "ecn_max", "ecn_probability", "flowlet_gap"),
+}
+_LOSING_FAULTS = {"down", "flap", "loss", "drop"}
+QUEUE_FAULTS = {*_LOSING_FAULTS, "rate", "mark"}
+_NOTABLE_OVERRUN = 1.05
+
+
+def asks_about_queues(settings: Mapping[str, object], faults: Iterable[str]) -> bool:
+    """Whether these settings, or faults of these kinds, are things that queues decide."""
+    return not _QUEUE_SETTINGS.isdisjoint(settings) or not QUEUE_FAULTS.isdisjoint(faults)
+
+
+def fault_kinds(summary: Json) -> Iterator[str]:
+    """The kind of each fault that a run met."""
+    return (record["fault"].partition(":")[0].strip().lower() for record in summary.get("faults", ()))
+
+
+def times_hold(summary: Json) -> bool:
+    """False where loss had a say in a shrunk run. A packet there stands for many, and so does a timeout."""
+    if summary["scale"]["bytes"] <= FINE_UP_TO:
+        return True
+    overran = (summary["iteration_s"] or 0) > _NOTABLE_OVERRUN * summary["predicted_iteration_s"]
+    return _LOSING_FAULTS.isdisjoint(fault_kinds(summary)) and not (overran and summary["retransmits"])

@@ -1,0 +1,179 @@
+"""A run folder stands alone, and a run uses the files that it was given."""
+
+import os
+import random
+import shutil
+import stat
+import sys
+from pathlib import Path
+
+import pytest
+
+import testbed
+from testbed import locations, program
+from testbed.cli.main import main
+from testbed.errors import InputError, RunError
+from tests.plan.playing import planned
+
+TESTS = Path(__file__).parents[1]
+FABRIC = "rate: {}G\ngpus_per_host: 1\nhosts: [h1, h2]\nswitches: {{s1: {}}}\nlinks: [h1 - s1, h2 - s1]\n"
+SMALL = {"model": "incast", "size": "1MB"}
+CLASS = "import testbed\n{}\nclass Mine(testbed.CongestionControl):\n    def on_ack(self, ack):\n        {}\n"
+
+
+def write(**texts):
+    for name, text in texts.items():
+        path = Path("lab", name.replace("__", "/").replace("_", "."))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def compare(capsys, *runs):
+    assert main(["compare", *(str(run.folder) for run in runs)]) == 0
+    return " ".join(capsys.readouterr().out.split())
+
+
+def test_a_run_repeats_from_its_copies_however_its_files_were_named(virtual, tmp_path, monkeypatch):
+    shutil.copytree(TESTS / "fixtures" / "chakra", "trace")
+    shutil.copy(locations.bundled("p4src") / "spray.p4", "mine.p4")
+    write(
+        fabric_yaml=f"generator: leafspine\nleaves: 2\nspines: 2\nhosts_per_leaf: 2\n"
+        f"switches: {{leaf1: {{p4: mine.p4, entries: {tmp_path}/lab/more.txt}}}}",
+        more_txt="",
+        job_yaml="model: trace\nplacement: hosts.txt",
+        hosts_txt="h2\nh4",
+        cc_py=CLASS.format(
+            "from parts import rate", "self.rate_bps = rate.BPS * float(open('lab/share.txt').read())"
+        ),
+        parts__rate_py="BPS = 100e9",
+        share_txt="0.5",
+    )
+    first = virtual(topo="lab/fabric.yaml", job="lab/job.yaml", cc="lab/cc.py", model="incast", size="1MB")
+    for folder in "lab", "trace":
+        shutil.rmtree(folder)
+    os.remove("mine.p4")
+    moved = first.folder.rename(tmp_path / "moved")
+    monkeypatch.chdir(tmp_path / "runs")
+    monkeypatch.setenv("P4C", "false")
+    again = virtual(moved)
+    shutil.rmtree(moved)
+    third = virtual(again.folder / "experiment.yaml")
+    for key in "jobs", "packet_hops", "inputs", "programs":
+        assert first.summary[key] == again.summary[key] == third.summary[key]
+
+
+def test_an_edit_counts_only_when_the_file_is_named_again_and_is_then_listed(virtual, capsys):
+    write(fabric_yaml=FABRIC.format(400, ""))
+    first = virtual(**SMALL, topo="lab/fabric.yaml")
+    write(fabric_yaml=FABRIC.format(100, ""))
+    again, edited = virtual(first.folder, seed=2), virtual(first.folder, topo="lab/fabric.yaml")
+    assert first.iteration_s == again.iteration_s < edited.iteration_s / 3
+    assert "The settings are the same" in compare(capsys, first, again)
+    assert "Settings that differ fabric.yaml (content)" in compare(capsys, first, edited)
+
+
+def test_an_edit_inside_a_models_folder_makes_another_configuration(virtual, capsys):
+    runs, config = [], (TESTS / "fixtures" / "config.json").read_text()
+    for seed, text in enumerate((config, config.replace("128", "256"))):
+        write(model__config_json=text)
+        runs.append(virtual(model="lab/model", dp=16, seed=seed))
+    assert "config.json (content)" in compare(capsys, *runs)
+
+
+def test_a_bundled_file_is_kept_too(virtual, bundled_copy):
+    first, preset = virtual(**SMALL), bundled_copy / "topologies" / "leafspine.yaml"
+    preset.write_text(preset.read_text().replace("400G", "100G"))
+    (bundled_copy / "p4src" / "include" / "testbed" / "ecn.p4").write_text("broken")
+    assert virtual(first.folder).iteration_s == first.iteration_s
+    assert virtual(first.folder, topo="leafspine").iteration_s > 2 * first.iteration_s
+
+
+def test_the_plan_of_a_run_is_on_its_fabric(virtual):
+    run = virtual(model="permutation", size="16MiB")
+    assert planned(run.folder).predicted.iteration_s == pytest.approx(run.summary["predicted_iteration_s"])
+
+
+def test_a_run_with_no_copies_is_not_repeated_on_an_edited_file(virtual):
+    write(fabric_yaml=FABRIC.format(400, ""))
+    run = virtual(**SMALL, topo="lab/fabric.yaml")
+    (run.folder / "raw" / "inputs.json").unlink()
+    assert virtual(run.folder).iteration_s == run.iteration_s
+    write(fabric_yaml=FABRIC.format(100, ""))
+    with pytest.raises(InputError, match="fabric.yaml has changed since"):
+        virtual(run.folder)
+
+
+def test_private_and_hidden_files_do_not_leak_into_a_run(virtual):
+    write(cc_py=CLASS.format("open('lab/.token').read()", "pass"), _token="secret")
+    os.chmod("lab/cc.py", 0o600)
+    run = virtual(**SMALL, cc="lab/cc.py")
+    assert stat.S_IMODE((run.folder / "inputs").stat().st_mode) == 0o700
+    assert not list(run.folder.rglob(".token"))
+
+
+@pytest.fixture
+def exercise(virtual):
+    """A tutorial's folder, after its Makefile has run."""
+    write(
+        topology_json='{"hosts": {"h1": {}, "h2": {}}, "switches": {"s1": {"program": "build/wall.json"}},'
+        ' "links": [["h1", "s1-p1"], ["h2", "s1-p2"]]}',
+        wall_p4=(locations.bundled("p4src") / "fabric.p4").read_text(),
+        solution__wall_p4=(locations.bundled("p4src") / "spray.p4").read_text(),
+        build__wall_json=(TESTS / "program" / "data" / "tutorial.json").read_text(),
+        build__wall_p4info_txtpb=(TESTS / "program" / "data" / "tutorial.p4info.txtpb").read_text(),
+    )
+    return lambda **settings: virtual(**SMALL, topo="lab", **settings)
+
+
+def test_a_build_runs_only_while_it_is_newer_than_its_source(exercise, virtual):
+    assert exercise().summary["programs"] == [program.find("lab/build/wall.json").digest]
+    os.utime("lab/build/wall.json", (0, 0))
+    run = exercise()
+    assert (
+        run.summary["programs"] == virtual(run.folder).summary["programs"] == [program.find("fabric").digest]
+    )
+
+
+def test_a_solution_takes_the_place_of_the_exercises_program(exercise):
+    assert exercise(p4="lab/solution/wall.p4").summary["programs"] == [program.find("spray").digest]
+
+
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+def test_random_numbers_follow_the_seed_and_the_callers_go_on(virtual, module):
+    write(cc_py=CLASS.format(f"from {module} import random", "self.rate_bps = (1 + random()) * 1e10"))
+    state = random.getstate()
+    first, again, other = (
+        virtual(**SMALL, dp=2, cc="lab/cc.py", seed=seed).iteration_s for seed in (1, 1, 2)
+    )
+    assert first == again != other and random.getstate() == state
+
+
+def test_an_edited_module_is_imported_anew(virtual):
+    times_s, path = [], list(sys.path)
+    for digit in "12":
+        write(cc_py=CLASS.format("import pace", "self.rate_bps = pace.BPS"), pace_py=f"BPS = {digit}e9")
+        times_s.append(virtual(**SMALL, dp=2, cc="lab/cc.py").iteration_s)
+    assert times_s[0] == pytest.approx(2 * times_s[1], rel=0.02) and sys.path == path
+
+
+@pytest.mark.parametrize("body", ["while True: pass", "__import__('time').sleep(999)"])
+def test_a_hook_that_never_returns_ends_the_run_and_is_named(virtual, body):
+    write(cc_py=CLASS.format("", body))
+    with pytest.raises(RunError, match=r"cc.py:5: still running here after 1 s.*in on_ack"):
+        virtual(**SMALL, cc="lab/cc.py", hook_limit="1s")
+
+
+def test_a_controller_that_never_returns_does_too(virtual):
+    write(c_py="def setup(topology, switches): pass\ndef on_poll(time_s, switches):\n    while True: pass")
+    with pytest.raises(RunError, match=r"c.py:3: still running"):
+        virtual(**SMALL, controller="lab/c.py", hook_limit="1s")
+
+
+def test_a_stored_script_is_refused_a_file_that_has_changed(virtual):
+    write(
+        cc_py=CLASS.format("import pathlib; pathlib.Path('lab/data.txt').read_text()", "pass"), data_txt="1"
+    )
+    first = virtual(**SMALL, cc="lab/cc.py")
+    write(data_txt="2")
+    with pytest.raises(testbed.Error, match="data.txt has changed since the run"):
+        virtual(first.folder)
