@@ -39,13 +39,13 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
 def unusable_frames(counts: TransportCounts) -> list[str]:
     """Sentences on the frames that reached a host and were of no use to it."""
     reasons = (
-        (counts.foreign, "that were not RoCE. The program must take off the headers that it puts on."),
-        (counts.misdelivered, "whose MAC address, IP address or queue pair was not theirs."),
+        (counts.foreign, "for not being RoCE. The program must take off the headers that it puts on."),
+        (counts.misdelivered, "for another's MAC address, IP address or queue pair."),
         (
             counts.damaged,
-            "that were cut short or damaged. A program that adds or removes bytes after the UDP header must "
-            "change the IPv4 and UDP lengths to match.",
+            "for being cut short or damaged. A program that adds or removes bytes after the UDP header "
+            "must change the IPv4 and UDP lengths to match.",
         ),
         (counts.bad_checksum, f"for a wrong checksum. {CHECKSUM_ADVICE}"),
     )
-    return [f"Hosts refused {count:,} frames {reason}" for count, reason in reasons if count]
+    return [f"Hosts refused {count:,} of their frames {reason}" for count, reason in reasons if count]

@@ -59,8 +59,15 @@ def doubts(run: Run) -> list[str]:
 
 def warnings(run: Run) -> list[str]:
     """The warnings among the notes of a run and its twin."""
-    notes = dict.fromkeys((*run.at_true_size.summary.get("notes", ()), *run.summary.get("notes", ())))
-    return [note.removeprefix("warning: ") for note in notes if note.startswith("warning: ")]
+    leading, own = (
+        [
+            note.removeprefix("warning: ")
+            for note in each.summary.get("notes", ())
+            if note.startswith("warning: ")
+        ]
+        for each in (run.at_true_size, run)
+    )
+    return [*leading, *(f"On {wording.switch(run.summary)}: {note}" for note in own if note not in leading)]
 
 
 def also_ran(run: Run) -> str:

@@ -42,9 +42,7 @@ def _wrap(text: str) -> list[str]:
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
     leading = run.at_true_size
-    origin = (
-        "the figures below are those of the twin, in virtual time" if run.twin else "times below are real"
-    )
+    origin = "these figures are the twin's, from virtual time" if run.twin else "times below are real"
     yield "Scale", f"{wording.scale(leading.summary)}; {origin}"
     if is_summed_up(leading):
         if regime.times_hold(leading.summary):
