@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from testbed import locations, reading
 from testbed.errors import InputError
-from testbed.topology import native, p4app, simai, tutorials
+from testbed.topology import folders, native, ns3, p4app, tutorials
 from testbed.topology.defaults import nonblocking, with_storage
 from testbed.topology.graph import Topology
 
@@ -15,17 +15,17 @@ def load(name: str) -> Topology:
     """A bundled topology, or a file of any kind that we read, told by its content."""
     path = locations.find("topology", name, "topologies", ".yaml")
     if path.is_dir():
-        inside = [path / file for file in ("topology.json", "p4app.json") if (path / file).is_file()]
-        if not inside:
-            raise InputError(f"{path}: is a folder with no topology.json or p4app.json. Name the file.")
-        path = inside[0]
+        path = folders.topology_in(path)
     text = reading.read_text(path)
-    if simai.recognises(text):
-        return simai.read(text, path)
+    if ns3.recognises(text):
+        return ns3.read(text, path)
     if not reading.looks_like_json(text) or path.suffix.lower() in (".yaml", ".yml"):
         return native.read(reading.read_yaml(path), path)
-    root = reading.wrap(reading.read_json(path), str(path))
-    keys = root.fields(("topology", "format", "generator"), ignore_others=True)
-    if "topology" in keys:
+    data = reading.read_json(path)
+    root = reading.wrap(data, str(path))
+    keys = root.fields(("topology", "format", "generator", "multigraph"), ignore_others=True)
+    if "multigraph" in keys:
+        raise InputError(f"{path}: is the record that p4-utils writes when it runs. Give its p4app.json.")
+    if "topology" in keys and keys["topology"].is_mapping:
         return p4app.read(root, path)
-    return native.read(root, path) if keys.found else tutorials.read(root, path)
+    return native.read(root, path) if "format" in keys or "generator" in keys else tutorials.read(data, path)

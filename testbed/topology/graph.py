@@ -82,7 +82,7 @@ class Topology:
     hosts: tuple[Host, ...]  # in the order that packed placement fills them
     switches: tuple[Switch, ...]
     links: tuple[Link, ...]
-    rates_are_emulated: bool = False  # tutorial and p4-utils files give the rates to emulate
+    rates_are_emulated: bool = False  # slow, real links, as in the tutorials: shrinking keeps their delays
     scale_up_bps: float | None = None  # per GPU and direction, where the file overrides the GPU's own
     notes: tuple[str, ...] = ()  # what the reader assumed, for the user
     program: str | None = None  # the file's P4 program for all switches; `--p4` overrides it

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Any
 
-from testbed import units
+from testbed import extra_keys, reading, units
 from testbed.errors import quote
 from testbed.reading import Fields, Node
 from testbed.topology import values
@@ -13,24 +14,27 @@ from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraf
 from testbed.topology.graph import Topology
 
 FRAME_BYTES = 4154  # a full RoCE frame, for queues that a file gives in packets
-EMULATED_CABLE = Cable(rate_bps=5e6, delay_s=0.0, buffer_bytes=64 * FRAME_BYTES)  # BMv2's default depth
-DEFAULT_RATE_NOTE = f"Links without a rate run at {units.format_rate(EMULATED_CABLE.rate_bps)}, emulated."
+DEFAULT_CABLE = Cable(rate_bps=5e6, delay_s=0.0, buffer_bytes=64 * FRAME_BYTES)  # BMv2's default depth
+DEFAULT_RATE_NOTE = f"Links without a rate run at {units.format_rate(DEFAULT_CABLE.rate_bps)}."
 
 _GATEWAY = re.compile(r"route\s+(?:add|replace)\s+default\s+(?:gw|via)\s+([\d.]+)")
 
 
-def read(root: Node, path: Path) -> Topology:
+def read(data: dict[str, Any], path: Path) -> Topology:
     """The topology in a parsed file."""
-    fields = root.fields(("hosts", "switches", "links"))
+    for link in data["links"] if isinstance(data.get("links"), list) else ():
+        # A latency that is a number is in milliseconds. Text goes to tc, whose own unit is the microsecond.
+        if isinstance(link, list) and link[2:] and isinstance(link[2], str) and link[2][-1:].isdecimal():
+            link[2] += "us"
     draft = Draft(str(path))
+    fields = extra_keys.fields(reading.wrap(data, str(path)), ("hosts", "switches", "links"), draft.notes)
     for name, body in nodes_of(fields["switches"]):
-        draft.add_switch(name.text(), _switch(name, body, path))
+        draft.add_switch(name.text(), _switch(name, body, path, draft.notes))
     for name, body in nodes_of(fields["hosts"]):
-        draft.add_host(name.text(), _host(name, body))
+        draft.add_host(name.text(), _host(name, body, draft.notes))
     rated = [_link(draft, item) for item in fields["links"].items()]
-    return draft.finish(
-        name_of(path), rates_are_emulated=True, notes=() if all(rated) else (DEFAULT_RATE_NOTE,)
-    )
+    draft.notes += [] if all(rated) else [DEFAULT_RATE_NOTE]
+    return draft.finish(name_of(path), rates_are_emulated=True, notes=tuple(draft.notes))
 
 
 def name_of(path: Path) -> str:
@@ -43,8 +47,10 @@ def nodes_of(node: Node) -> list[tuple[Node, Node]]:
     return node.pairs() if node.is_mapping else [(item, Node(None, item.place)) for item in node.items()]
 
 
-def _switch(name: Node, body: Node, path: Path) -> SwitchDraft:
-    fields = body.fields(("runtime_json", "cli_input", "program", "cpu_port", "priority_queues"))
+def _switch(name: Node, body: Node, path: Path, notes: list[str]) -> SwitchDraft:
+    fields = extra_keys.fields(
+        body, ("runtime_json", "cli_input", "program", "cpu_port"), notes, ["priority_queues"]
+    )
     entries = tuple(
         values.existing(fields[key], path) for key in ("runtime_json", "cli_input") if key in fields
     )
@@ -61,8 +67,8 @@ def _program(fields: Fields, path: Path) -> str | None:
     return str(found or values.existing(fields["program"], path))
 
 
-def _host(name: Node, body: Node) -> HostDraft:
-    fields = body.fields(("ip", "mac", "commands", "gpus"))
+def _host(name: Node, body: Node, notes: list[str]) -> HostDraft:
+    fields = extra_keys.fields(body, ("ip", "mac", "commands", "gpus"), notes)
     host = HostDraft(name.place, fields.get("gpus", units.integer(1, 1024), 1))
     host.ip, prefix_length = fields.get("ip", values.address, (None, None))
     host.prefix_length = prefix_length or (8 if host.ip else 32)  # Mininet's default
@@ -86,15 +92,15 @@ def _latency(text: str) -> float:
 def _link(draft: Draft, item: Node) -> bool:
     """Add `[node, node, latency, Mbit/s]`, and say whether it has a rate."""
     parts = item.items()
-    if not 2 <= len(parts) <= 4:
+    if len(parts) < 2:
         item.fail('a link is two nodes, then an optional latency and rate: ["h1", "s1-p1", "0", 10].')
     given = Fields(
         item, {k: v for k, v in zip(("delay", "rate"), parts[2:], strict=False) if v.value is not None}
     )
     cable = Cable(
-        given.get("rate", values.megabit_rate, EMULATED_CABLE.rate_bps),
+        given.get("rate", values.megabit_rate, DEFAULT_CABLE.rate_bps),
         given.get("delay", _latency, 0.0),
-        EMULATED_CABLE.buffer_bytes,
+        DEFAULT_CABLE.buffer_bytes,
     )
     (a, a_port), (b, b_port) = (_end(draft, part) for part in parts[:2])
     draft.add_link(a, b, cable, item.place, (a_port, b_port))

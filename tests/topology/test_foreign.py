@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -105,3 +106,80 @@ def test_a_damaged_file_is_refused_or_is_a_connected_fabric(tmp_path, name):
             assert all(Routes(fabric).connects(fabric.hosts[0].name, host.name) for host in fabric.hosts)
 
     check()
+
+
+def loaded(folder, name, **content):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(json.dumps(content))
+    return topology.load(str(folder / name))
+
+
+PAIR = {"hosts": {"h1": {}, "h2": {}}, "switches": {"s1": {}}, "links": [["h1", "s1"], ["h2", "s1"]]}
+
+
+def test_keys_that_the_tutorials_ignore_are_accepted_with_a_note(tmp_path):
+    more = {"switches": {"s1": {"runtime_jsn": "x", "priority_queues": 4}}, "topology": "pod", "_comment": ""}
+    fabric = loaded(tmp_path, "topology.json", **PAIR | more)
+    assert [note.rpartition(": ")[2] for note in fabric.notes[:-1]] == [
+        'the key "topology" is ignored.',
+        'the key "runtime_jsn" is ignored. Did you mean "runtime_json"?',
+    ]
+
+
+def test_a_tutorials_latency_is_milliseconds_as_a_number_and_tcs_as_text(tmp_path):
+    links = [["h1", "s1", "250", 1, "spare"], ["h2", "s1", 2]]
+    fabric = loaded(tmp_path, "topology.json", **PAIR | {"links": links})
+    assert [link.delay_s for link in fabric.links] == [250e-6, 2e-3]
+
+
+def test_a_folders_topology_is_the_one_that_its_makefile_names_or_the_only_one(tmp_path):
+    loaded(tmp_path, "pod/topology.json", **PAIR)
+    assert topology.load(str(tmp_path)).name == "pod"
+    loaded(tmp_path, "triangle/topology.json", **PAIR)
+    with pytest.raises(InputError, match="holds several topologies"):
+        topology.load(str(tmp_path))
+    (tmp_path / "Makefile").write_text("# TOPO = pod/topology.json\nTOPO = triangle/topology.json\n")
+    assert topology.load(str(tmp_path)).name == "triangle"
+
+
+def test_the_record_of_a_p4_utils_run_is_not_taken_for_the_topology(tmp_path):
+    fabric = loaded(tmp_path, "p4app.json", topology=PAIR)
+    with pytest.raises(InputError, match="Give its p4app.json"):
+        loaded(tmp_path, "topology.json", multigraph=False, nodes=[], links=[])
+    assert topology.load(str(tmp_path)) == fabric
+    assert [(host.ip, host.prefix_length) for host in fabric.hosts] == [("10.0.0.1", 8), ("10.0.0.2", 8)]
+
+
+LINE = {
+    "hosts": {"h1": {}, "h2": {}},
+    "switches": {"s5": {"cpu_port": True}, "s9": {}},
+    "links": [["s9", "s5", {"sw_ip1": "20.0.0.1/24", "queue_length": 9}], ["h2", "s9"], ["h1", "s5"]],
+}
+
+
+def test_p4_utils_numbers_switches_in_turn_and_the_cpu_port_as_a_link(tmp_path):
+    fabric = loaded(tmp_path, "p4app.json", p4_src="a.p4", topology=LINE | {"assignment_strategy": "mixed"})
+    assert [host.ip for host in fabric.hosts] == ["10.0.1.1", "10.0.2.2"]
+    # By name: h1-s5, then s5 to the CPU's bridge, then s9-s5.
+    assert {number: port.peer for number, port in fabric.ports["s5"].items()} == {1: "h1", 3: "s9"}
+    assert fabric.switch["s5"].cpu_port == 2
+    given = LINE | {"assignment_strategy": "l3", "switches": {"s5": {}, "s9": {"device_id": 1}}}
+    assert [host.ip for host in loaded(tmp_path, "p4app.json", topology=given).hosts] == [
+        "10.2.1.2",
+        "10.1.2.2",
+    ]
+
+
+def test_an_old_p4app_follows_the_old_rules(tmp_path):
+    fabric = loaded(tmp_path, "p4app.json", program="a.p4", topology=LINE | {"default_queue_length": 20})
+    assert [host.ip for host in fabric.hosts] == ["10.0.5.1", "10.0.9.2"]
+    assert {number: port.peer for number, port in fabric.ports["s5"].items()} == {1: "s9", 2: "h1"}
+    assert fabric.switch["s5"].cpu_port == 3
+    assert [link.buffer_bytes // 4154 for link in fabric.links] == [9, 20, 20]
+
+
+def test_what_a_p4app_asks_for_in_vain_gets_a_note(tmp_path):
+    compiler = {"options": {"opts": "--std p4-16 -DBIG"}}
+    given = PAIR | {"default": {"bw": 1, "jitter": "1ms", "auto_arp_tables": False}}
+    flags, jitter = loaded(tmp_path, "p4app.json", compiler_module=compiler, topology=given).notes
+    assert "flags are not given to the compiler" in flags and '"jitter" is ignored' in jitter
