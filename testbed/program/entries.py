@@ -28,13 +28,18 @@ def table_entry(
     info: P4Info, table: Message, match: Values, action: str, params: Values = (), priority: int = 0
 ) -> Message:
     """A `p4.v1.TableEntry`. Among overlapping entries, the highest priority wins."""
+    entry = keyed_entry(table, match, priority)
+    entry.action.CopyFrom(table_action(info, table, action, params))
+    return entry
+
+
+def table_action(info: P4Info, table: Message, action: str, params: Values) -> Message:
+    """A `p4.v1.TableAction` for an entry that is not the default."""
     if table.implementation_id:
         raise InputError(f"{table.preamble.name} takes members of an action profile, not actions.")
-    entry = keyed_entry(table, match, priority)
-    set_action(
-        entry.action.action, _action_of(info, table, action, p4info_pb2.ActionRef.DEFAULT_ONLY), params
-    )
-    return entry
+    made = p4runtime_pb2.TableAction()
+    set_action(made.action, _action_of(info, table, action, p4info_pb2.ActionRef.DEFAULT_ONLY), params)
+    return made
 
 
 def default_entry(info: P4Info, table: Message, action: str, params: Values = ()) -> Message:
@@ -90,7 +95,7 @@ def multicast_group(group: int, replicas: Iterable[tuple[int, int]]) -> Message:
     entity = p4runtime_pb2.Entity()
     entry = entity.packet_replication_engine_entry.multicast_group_entry
     entry.multicast_group_id = group
-    add_replicas(entry, replicas)
+    _add_replicas(entry, replicas)
     return entity
 
 
@@ -101,13 +106,12 @@ def clone_session(session: int, replicas: Iterable[tuple[int, int]], length_byte
     entity = p4runtime_pb2.Entity()
     entry = entity.packet_replication_engine_entry.clone_session_entry
     entry.session_id, entry.packet_length_bytes = session, length_bytes
-    add_replicas(entry, replicas)
+    _add_replicas(entry, replicas)
     return entity
 
 
-def add_replicas(entry: Message, replicas: Iterable[tuple[int, int]]) -> None:
-    """Extend a multicast group or a clone session."""
-    seen = {(each.egress_port, each.instance) for each in entry.replicas}
+def _add_replicas(entry: Message, replicas: Iterable[tuple[int, int]]) -> None:
+    seen = set()
     for port, instance in replicas:
         if (port, instance) in seen:
             raise InputError(f"port {port} is given twice with instance {instance}. Keep one.")

@@ -1,63 +1,122 @@
-"""All that a switch's files ask for, gathered and checked as a whole."""
+"""What a switch's files leave in it, gathered and checked as a whole."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from p4.v1 import p4runtime_pb2
 
 from testbed.errors import InputError
 from testbed.program.entries import Update, entry_key, update_of
+from testbed.program.handles import Handles
 from testbed.program.p4info import Message, P4Info
 from testbed.program.programs import Entry, RegisterWrite
+from testbed.program.replication import Replication
+
+
+@dataclass(frozen=True)
+class QueueSetting:
+    """A `set_queue_rate` or `set_queue_depth` line: it has one of the two values. Later lines win."""
+
+    port: int | None  # None: every port
+    priority: int | None  # None: each of the port's queues
+    rate_pps: int | None  # 0: unlimited
+    depth_packets: int | None
+    place: str
+
+
+@dataclass
+class Written:
+    """A P4Runtime message or its fields, and the place that last set it."""
+
+    place: str
+    message: Message
+
+
+@dataclass
+class Row(Written):
+    """A table entry, with the values of its direct meter and counter by their field of `p4.v1.Entity`."""
+
+    direct: dict[str, Written] = field(default_factory=dict)
 
 
 class EntrySet:
-    """Writes in an order that a switch accepts: what entries refer to, then the entries, then meters."""
+    """The state of a switch that starts empty. Only its final state is written."""
 
     def __init__(self, info: P4Info) -> None:
         self.info = info
-        self.register_writes: list[RegisterWrite] = []
         self.notes: list[str] = []
-        self._objects: dict[Hashable, tuple[str, Message]] = {}
-        self._entries: dict[Hashable, tuple[str, Message]] = {}
-        self._meters: list[tuple[str, Message]] = []
-        self._sizes: Counter[int] = Counter()
+        self.queue_settings: list[QueueSetting] = []
+        self.replication = Replication()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all but the queues' settings and the mirroring sessions, as `reset_state` does."""
+        self.register_writes: list[RegisterWrite] = []
+        self.cells: list[Written] = []  # entities of indexed meters and counters
+        # These three are by the id of a table or an action profile.
+        self.rows: dict[int, Handles[Row]] = defaultdict(lambda: Handles("entry", versioned=True))
+        self.members: dict[int, Handles[Written]] = defaultdict(lambda: Handles("member"))
+        self.groups: dict[int, Handles[Written]] = defaultdict(lambda: Handles("group"))
+        self._by_key: dict[Hashable, Row] = {}
+        self.replication.reset()
+
+    def rival_of(self, entry: Message) -> str | None:
+        """The place of an earlier entry with the same match and another action."""
+        earlier = None if entry.is_default_action else self._by_key.get(entry_key(entry))
+        return earlier.place if earlier and earlier.message != entry else None
 
     def add_entry(self, place: str, entry: Message) -> None:
         """A table entry. A later default action replaces an earlier one."""
-        key = entry_key(entry)
-        if key in self._entries and not entry.is_default_action:
-            earlier_place, earlier = self._entries[key]
-            if earlier != entry:
-                raise InputError(f"has the same match as {earlier_place}. Keep one.")
-            return
-        table = self.info.tables.by_id[entry.table_id]
-        self._sizes[entry.table_id] += not entry.is_default_action
-        if 0 < table.size < self._sizes[entry.table_id]:
-            raise InputError(f"{table.preamble.name} is full at {table.size:,} entries. Raise its size.")
-        self._entries[key] = place, entry
+        if rival := self.rival_of(entry):
+            raise InputError(f"has the same match as {rival}. Keep one.")
+        key, row = entry_key(entry), Row(place, entry)
+        if not entry.is_default_action:
+            if key in self._by_key:
+                return
+            table, rows = self.info.tables.by_id[entry.table_id], self.rows[entry.table_id]
+            if 0 < table.size <= len(rows):
+                raise InputError(f"{table.preamble.name} is full at {table.size:,} entries. Raise its size.")
+            rows.add(row)
+        self._by_key[key] = row
 
-    def add_object(self, place: str, what: str, entity: Message) -> None:
-        """A multicast group, a mirroring session, or an action profile's member or group."""
-        if what in self._objects:
-            raise InputError(f"{what} was already made at {self._objects[what][0]}. Keep one.")
-        self._objects[what] = place, entity
+    def remove_entry(self, table: Message, handle: int) -> None:
+        """One entry, with its meter and counter."""
+        del self._by_key[entry_key(self.rows[table.preamble.id].remove(handle).message)]
 
-    def add_meter(self, place: str, entity: Message) -> None:
-        """A meter's rates."""
-        self._meters.append((place, entity))
+    def clear(self, table: Message) -> None:
+        """Remove a table's entries, but not its default. Its handles start again."""
+        for row in self.rows.pop(table.preamble.id, ()):
+            del self._by_key[entry_key(row.message)]
+
+    def reset_default(self, table: Message) -> None:
+        """Go back to the program's default action."""
+        default = p4runtime_pb2.TableEntry(table_id=table.preamble.id, is_default_action=True)
+        self._by_key.pop(entry_key(default), None)
 
     def entries_of(self, table: Message) -> list[Message]:
-        """A table's entries so far, in order, without its default."""
-        entries = (entry for _, entry in self._entries.values() if not entry.is_default_action)
-        return [entry for entry in entries if entry.table_id == table.preamble.id]
+        """A table's entries so far, without its default."""
+        return [row.message for row in self.rows[table.preamble.id]]
 
     def updates(self) -> tuple[Entry, ...]:
-        """Everything, ready to write."""
-        objects = sorted(self._objects.values(), key=lambda each: each[1].HasField("action_profile_group"))
-        updates = [
-            *((place, Update(type=Update.INSERT, entity=entity)) for place, entity in objects),
-            *((place, update_of(entry)) for place, entry in self._entries.values()),
-            *((place, Update(type=Update.MODIFY, entity=entity)) for place, entity in self._meters),
-        ]
-        return tuple(Entry(place, update.SerializeToString()) for place, update in updates)
+        """Everything, in an order that a switch accepts: what entries refer to, the entries, then cells."""
+        return tuple(Entry(place, update.SerializeToString()) for place, update in self._updates())
+
+    def _updates(self) -> Iterator[tuple[str, Message]]:
+        for member in (each for members in self.members.values() for each in members):
+            yield member.place, Update(type=Update.INSERT, entity={"action_profile_member": member.message})
+        for place, entity in self.replication.entities():
+            yield place, Update(type=Update.INSERT, entity=entity)
+        for group in (each for groups in self.groups.values() for each in groups):
+            yield group.place, Update(type=Update.INSERT, entity={"action_profile_group": group.message})
+        for row in self._by_key.values():
+            yield row.place, update_of(row.message)
+        for cell in self.cells:
+            yield cell.place, Update(type=Update.MODIFY, entity=cell.message)
+        for row in self._by_key.values():
+            key = {name: getattr(row.message, name) for name in ("table_id", "match", "priority")}
+            for kind, value in row.direct.items():
+                entity = {kind: {"table_entry": key, **value.message}}
+                yield value.place, Update(type=Update.MODIFY, entity=entity)

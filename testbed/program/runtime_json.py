@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from testbed import reading, units
+from testbed import extra_keys, reading, units
 from testbed.errors import InputError
 from testbed.program import entries
 from testbed.program.entry_set import EntrySet
+from testbed.program.replication import Mirror, MulticastGroup, MulticastNode
 from testbed.reading import Fields, Node
 
 _PROGRAM_KEYS = ("target", "p4info", "bmv2_json")  # they name the tutorials' build, and --p4 replaces that
@@ -18,22 +19,19 @@ _number = units.integer(0, 2**31 - 1)
 
 def read_runtime_json(path: Path, into: EntrySet) -> None:
     """Add a file's table entries, multicast groups and clone sessions."""
-    top = _fields(reading.wrap(reading.read_json(path), str(path)), *_PROGRAM_KEYS, *_SECTIONS)
+    root = reading.wrap(reading.read_json(path), str(path))
+    top = extra_keys.fields(root, (*_PROGRAM_KEYS, *_SECTIONS), into.notes)
+    if root.value and not top.found:
+        root.fields(_SECTIONS)  # another kind of file altogether: name its first key
     for section, (keys, add) in _SECTIONS.items():
         for item in top[section].items() if section in top else ():
-            fields = _fields(item, *keys)
+            fields = extra_keys.fields(item, keys, into.notes)
             try:
                 add(fields, into)
             except InputError as error:
                 if str(error).startswith(item.place):
                     raise
                 item.fail(str(error))
-
-
-def _fields(node: Node, *keys: str) -> Fields:
-    """JSON has no comments, so people write them as keys."""
-    pairs = [pair for pair in node.pairs() if pair[0].text().strip("_").lower() not in ("comment", "//", "#")]
-    return Node(pairs, node.place, True).fields(keys)
 
 
 def _add_table_entry(fields: Fields, into: EntrySet) -> None:
@@ -52,20 +50,26 @@ def _add_table_entry(fields: Fields, into: EntrySet) -> None:
 
 
 def _add_multicast_group(fields: Fields, into: EntrySet) -> None:
-    group = fields["multicast_group_id"].parse(_number)
-    entity = entries.multicast_group(group, _replicas(fields))
-    into.add_object(fields.node.place, f"multicast group {group}", entity)
+    number, groups = fields["multicast_group_id"].parse(_number), into.replication.groups
+    if number in groups:
+        raise InputError(f"multicast group {number} was already made at {groups[number].place}. Keep one.")
+    groups[number] = MulticastGroup(fields.node.place, _replicas(fields, into))
 
 
 def _add_clone_session(fields: Fields, into: EntrySet) -> None:
-    session = fields["clone_session_id"].parse(_number)
-    entity = entries.clone_session(session, _replicas(fields), fields.get("packet_length_bytes", _number, 0))
-    into.add_object(fields.node.place, f"mirroring session {session}", entity)
+    number, mirrors = fields["clone_session_id"].parse(_number), into.replication.mirrors
+    if number in mirrors:
+        raise InputError(f"mirroring session {number} was already made at {mirrors[number].place}. Keep one.")
+    length_bytes = fields.get("packet_length_bytes", _number, 0)
+    mirrors[number] = Mirror(fields.node.place, _replicas(fields, into), length_bytes=length_bytes)
 
 
-def _replicas(fields: Fields) -> list[tuple[int, int]]:
-    replicas = (_fields(item, "egress_port", "instance") for item in fields["replicas"].items())
-    return [(each["egress_port"].parse(_number), each.get("instance", _number, 0)) for each in replicas]
+def _replicas(fields: Fields, into: EntrySet) -> list[MulticastNode]:
+    items = fields["replicas"].items()
+    return [
+        MulticastNode(each.get("instance", _number, 0), [each["egress_port"].parse(_number)])
+        for each in (extra_keys.fields(item, ("egress_port", "instance"), into.notes) for item in items)
+    ]
 
 
 def _values(fields: Fields, key: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import re
 from testbed.errors import InputError, quote
 
 _MAC = re.compile(r"[0-9a-f]{1,2}([:-][0-9a-f]{1,2}){5}", re.IGNORECASE)
+_LEADING_ZEROS = re.compile(r"(?<=\.)0+(?=[0-9])")  # BMv2's CLI takes 10.0.01.1
 
 
 def parse_value(value: object, bits: int) -> int:
@@ -32,7 +33,7 @@ def _number(value: object, bits: int) -> int:
         if _MAC.fullmatch(text):
             number, width = int("".join(part.zfill(2) for part in re.split("[:-]", text)), 16), 48
         elif "." in text or ":" in text:
-            address = ipaddress.ip_address(text)
+            address = ipaddress.ip_address(_LEADING_ZEROS.sub("", text))
             number, width = int(address), address.max_prefixlen
         else:
             return int(text, 0)

@@ -1,4 +1,5 @@
 import contextlib
+import json
 
 import pytest
 from hypothesis import given
@@ -56,7 +57,6 @@ def test_a_prefix_of_length_zero_is_left_out(read):
         (route(action_params={"dstAddr": "10.0.0.1", "port": 1}), "address of 32 bits, but 48"),
         (route(priority=5), 'has a "priority", but'),
         (route(default_action=True), 'cannot have a "match"'),
-        (route(prio=1), 'unknown key "prio"'),
         (route(action_name="drop", action_params={}), r"has the same match as .*table_entries\[0\]"),
     ],
 )
@@ -104,3 +104,18 @@ def test_any_value_is_read_or_refused(read, key, value):
             {"table_entries": [route(value) if key == "inside" else {**route(), key: value}]}, "tutorial"
         )
         assert len(entities) == 1
+
+
+def test_keys_that_the_tutorials_ignore_are_accepted_with_one_note_each(load, read, tmp_path):
+    plain = {"table_entries": [route(), route(["10.0.9.0", 24])]}
+    more = {"author": "me", "table_entries": [each | {"prio": 1} for each in plain["table_entries"]]}
+    assert read(more, "tutorial") == read(plain, "tutorial")
+    (tmp_path / "e").write_text(json.dumps(more))
+    author, prio = load("tutorial", entries=(str(tmp_path / "e"),)).notes
+    assert author.endswith('e: the key "author" is ignored.')
+    assert prio.endswith('table_entries[0]: the key "prio" is ignored. Did you mean "priority"?')
+
+
+def test_a_file_with_none_of_the_keys_is_refused(read):
+    with pytest.raises(InputError, match='unknown key "hosts"'):
+        read({"hosts": {}})
