@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from testbed import reading, units
 from testbed.errors import InputError, quote, suggest
+from testbed.plan import hostfile
 from testbed.topology.graph import Host, Topology
 from testbed.workload.operations import Workload
-from testbed.workload.options import MAX_RANKS
-
-_ENTRY = re.compile(r"(?P<host>[^\s:=#]+)(?:\s+slots\s*=\s*(?P<slots>\S+)|:(?P<count>\S+))?", re.IGNORECASE)
 
 
 def is_file(placement: str) -> bool:
@@ -89,29 +85,32 @@ def _from_file(workload: Workload, topology: Topology, name: str, taken: Collect
 
 def read(path: Path, topology: Topology) -> list[tuple[str, Host, int | None]]:
     """A host file or a YAML list, in rank order: each entry's place, its host, and its slots if given."""
-    lines = [line.partition("#")[0].strip() for line in reading.read_text(path).split("\n")]
-    found = [(f"{path}:{number}", line) for number, line in enumerate(lines, 1) if line]
-    if found and re.match(r"[-\[{]|\w+:(\s|$)", found[0][1]):
-        root = reading.read_yaml(path)
-        if root.is_mapping:
-            fields = root.fields(("format", "hosts"))
-            fields.check_format(1)
-            root = fields["hosts"]
-        found = [(item.place, item.text()) for item in root.items()]
-    hosts = {host.name.lower(): host for host in topology.gpu_hosts}
-    entries = []
-    for place, line in found:
-        if _ENTRY.sub("", line.replace(",", " ")).strip():
-            raise InputError(f'{place}: {quote(line)} is not a host, such as "h1" or "h1 slots=8".')
-        for match in _ENTRY.finditer(line.replace(",", " ")):
-            if match["host"].lower() not in hosts:
-                hint = suggest(match["host"], (host.name for host in hosts.values()))
-                raise InputError(f"{place}: {quote(match['host'])} is not a host with GPUs.{hint}")
-            slots = match["slots"] or match["count"]
-            count = reading.Node(slots, place, key="slots").parse(units.integer()) if slots else None
-            entries.append((place, hosts[match["host"].lower()], count))
-            if len(entries) > MAX_RANKS:
-                raise InputError(f"{place}: the file names more than the limit of {MAX_RANKS:,} ranks.")
+    servers: dict[str, list[Host]] = defaultdict(list)
+    for host in topology.gpu_hosts:
+        servers[host.server.lower()].append(host)
+    own = {host.name.lower(): [host] for host in topology.gpu_hosts}
+    named = own | {name: hosts for name, hosts in servers.items() if name not in own}
+    named |= {host.ip: [host] for host in topology.gpu_hosts}
+    mentions = hostfile.read(path, named)
+    excluded = {host.name for mention in mentions if mention.excluded for host in named[mention.name]}
+    times = Counter(mention.name for mention in mentions)
+    used: Counter[str] = Counter()
+    entries: list[tuple[str, Host, int | None]] = []
+    for mention in mentions:
+        hosts = [host for host in named[mention.name] if host.name not in excluded]
+        slots = mention.slots
+        if slots is None and mention.most_slots is not None:
+            slots = min(mention.most_slots, sum(host.gpus for host in hosts))
+        elif slots is None and times[mention.name] > 1 and len(hosts) > 1:
+            slots = 1
+        # A server's ranks fill its interfaces in turn. Too many end on the last, which refuses them.
+        for host in hosts:
+            share = slots if slots is None or host is hosts[-1] else min(slots, host.gpus - used[host.name])
+            if share is None or share > 0:
+                entries.append((mention.place, host, share))
+            if slots and share and share > 0:
+                used[host.name] += share
+                slots -= share
     if not entries:
         raise InputError(f"{path}: names no hosts. List them in rank order, one on each line.")
     return entries
