@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from testbed import reading, units
 from testbed.errors import InputError
-from testbed.workload.layout import Layout
+from testbed.workload.gpus import GPUS, Gpu
+from testbed.workload.layout import Groups, Layout
 from testbed.workload.operations import (
     Cluster,
     Collective,
@@ -45,10 +48,13 @@ _GROUPS = {
     "ep_group": "ep",
     "ep_dp_group": "expert-dp",
     "ep_tp_group": "expert-tp",
+    "embedding_group": "embedding",
     "all": "all",
     "all_nodes": "all",
 }
 _NEIGHBOURS = {"send_next": 1, "recv_next": 1, "send_prev": -1, "recv_prev": -1}
+_OTHER_END = {"send_next": "recv_prev", "send_prev": "recv_next"}
+_OTHER_END |= {receive: send for send, receive in _OTHER_END.items()}
 _MAX_ROWS = 1_000_000
 
 
@@ -60,7 +66,9 @@ class _Row:
     size_bytes: int
     stage: str
     additional: str
-    duration_s: float
+    elapsed: float | None  # nanoseconds in a list, and milliseconds in a measured log
+    flops: int
+    destination: int  # of a reduce
     count: int
 
 
@@ -88,16 +96,22 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     notes += fitted
     if len(iterations[0]) > 1:
         notes.append(f"Only the first of the trace's {len(iterations[0])} iterations is replayed.")
-    if len(iterations[0]) < len(sections[0].epochs) - 1:
+    if len(sections[0].epochs) > 2 and sections[0].epochs[0]:
         notes.append("The set-up before the first iteration is not replayed.")
     unsupported = replay.Unsupported()
+    is_log = any(row.elapsed is not None for row in rows if row.kind != "computation")
+    time_s = partial(_compute_s, 1e-3 if is_log else 1e-9, GPUS[options.gpu])
+    groups = replay.groups_of(layout)
     programs = []
     for stage in range(layout.pp):
         first = stage * written.stage_ranks
         index = next(i for i, section in enumerate(sections) if not section.ranks or first in section.ranks)
-        programs.append(tuple(_program(iterations[index][0], stage, layout, len(sections) > 1, unsupported)))
+        own = iterations[index][0] if len(sections) > 1 else _with_both_ends(iterations[index][0], layout)
+        programs.append(tuple(_program(own, stage, layout, groups, time_s, unsupported)))
     program_of = layout.stage_of()
-    groups = replay.groups_of(layout)
+    used = dict.fromkeys(op.group for op in programs[0] if isinstance(op, Collective))
+    if all(len(groups[name][0]) == 1 for name in used):
+        notes += map(replay.idle_note, used)
     return replay.assemble(path.stem, "AICB", programs, program_of, groups, cluster, notes, unsupported)
 
 
@@ -161,7 +175,7 @@ def _row(cells: dict[str, str], place: str) -> _Row:
     }
     fields = reading.Fields(reading.Node(None, place), given)
     kind, group = (cells[key].lower().rpartition(".")[2] for key in ("comm_type", "comm_group"))
-    computes = kind == "computation"  # its size is the shapes of its matrices, and its time is in nanoseconds
+    computes = kind == "computation"  # its size is the shapes of two matrices
     sized = not computes and kind != "barrier"
     if sized and kind in (*_KINDS, "isend", "irecv") and "msg_size" not in given:
         fields.node.fail(f"this {kind} has no msg_size. Give its bytes.")
@@ -172,14 +186,28 @@ def _row(cells: dict[str, str], place: str) -> _Row:
         size_bytes=fields.get("msg_size", units.integer(0, MAX_SIZE_BYTES), 0) if sized else 0,
         stage=cells.get("stage") or kind,
         additional=cells.get("additional", "").lower(),
-        duration_s=fields.get("_elapsed_time", units.parse_number, 0.0) * 1e-9 if computes else 0.0,
+        elapsed=fields.get("_elapsed_time", units.parse_number, None),
+        flops=_product_flops(cells["msg_size"]) if computes else 0,
+        destination=fields.get("dst", units.integer(0, MAX_RANKS), 0) if kind == "reduce" else 0,
         count=fields.get("count", units.integer(1, _MAX_ROWS), 1),
     )
 
 
+def _product_flops(shapes: str) -> int:
+    """Of the product that AICB computes for a row such as `((2048 1 4096) (4096 512))`."""
+    found = [re.findall(r"\d{1,9}", shape)[:8] for shape in re.findall(r"\(([^()]*\d[^()]*)\)", shapes)]
+    return 2 * math.prod(map(int, found[0])) * int(found[1][-1]) if len(found) == 2 else 0
+
+
+def _compute_s(unit_s: float, gpu: Gpu, row: _Row) -> float:
+    return row.flops / (gpu.flops * gpu.matmul_efficiency) if row.elapsed is None else row.elapsed * unit_s
+
+
 def _iterations(path: Path, section: _Section) -> list[list[_Row]]:
+    """All before the first `epoch_end` is set-up. A file that has no more is an iteration, unless it says."""
     *whole, unfinished = section.epochs
-    iterations = [rows for rows in whole if not all(row.stage.startswith("init") for row in rows)]
+    only_set_up = len(whole) == 1 and all(row.stage.startswith(("init", "warmup")) for row in whole[0])
+    iterations = [rows for rows in (whole[1:] if whole[1:] or only_set_up else whole) if rows]
     if unfinished or not iterations:
         raise InputError(
             f"{path}: does not end with the epoch_end of an iteration. The file seems cut short."
@@ -194,13 +222,20 @@ def _layout(
     sizes: dict[str, int] = {}
     for row in rows:
         axis = _GROUPS.get(row.group)
-        if axis not in ("tp", "dp", "ep", "all") or not row.group_size:
+        # A message's row gives its group's size as 1.
+        if (
+            axis not in ("tp", "pp", "dp", "ep", "all")
+            or not row.group_size
+            or row.kind in ("isend", "irecv")
+        ):
             continue
         if sizes.setdefault(axis, row.group_size) != row.group_size:
             raise InputError(f"{path}: its {row.group} has both {sizes[axis]} and {row.group_size} ranks.")
     tp = sizes.get("tp", 1)
-    ranks = sections[-1].ranks.stop if sections[-1].ranks else sizes.get("all", tp * sizes.get("dp", 1))
-    dp = sizes.get("dp", max(1, len(sections[0].ranks or range(ranks)) // tp))
+    product = tp * sizes.get("pp", 1) * sizes.get("dp", 1)
+    ranks = sections[-1].ranks.stop if sections[-1].ranks else sizes.get("all", product)
+    stages = sizes.get("pp", 1) if len(sections) == 1 else 1  # of the first section
+    dp = sizes.get("dp", max(1, len(sections[0].ranks or range(ranks)) // (tp * stages)))
     if ranks % (tp * dp) or any(section.ranks and len(section.ranks) % (tp * dp) for section in sections):
         raise InputError(f"{path}: its {ranks} ranks do not form whole stages of tp={tp} times dp={dp}.")
     ep, notes = sizes.get("ep", options.ep or 1), []
@@ -212,10 +247,29 @@ def _layout(
     return Layout(tp=tp, dp=dp, pp=ranks // (tp * dp), ep=ep), notes
 
 
+def _with_both_ends(rows: Sequence[_Row], layout: Layout) -> list[_Row]:
+    """The rows of one stage, for all. An end stage's lack the calls that its neighbour makes: add them."""
+    present = {row.additional for row in rows}
+    both = []
+    for row in rows:
+        other = _OTHER_END.get(row.additional)
+        if layout.pp > 1 and other and other not in present:
+            pair = [row, replace(row, kind=f"i{other[:4]}", additional=other)]
+            both += pair if row.kind == "isend" else pair[::-1]
+        else:
+            both.append(row)
+    return both
+
+
 def _program(
-    rows: Sequence[_Row], stage: int, layout: Layout, staged: bool, unsupported: replay.Unsupported
+    rows: Sequence[_Row],
+    stage: int,
+    layout: Layout,
+    groups: Mapping[str, Groups],
+    time_s: Callable[[_Row], float],
+    unsupported: replay.Unsupported,
 ) -> Iterator[Operation]:
-    """One stage's operations. Pipeline messages can be matched only if each stage has its own rows."""
+    """One stage's operations."""
     ready: tuple[int, ...] = ()
     before_gradient: tuple[int, ...] | None = None
     length = 0
@@ -224,8 +278,11 @@ def _program(
         name, group = row.stage, _GROUPS.get(row.group)
         peer = stage + _NEIGHBOURS.get(row.additional, 0)
         if row.kind == "computation":
-            yield Compute(name=name, phase=phase, after=ready, duration_s=row.duration_s)
+            yield Compute(name=name, phase=phase, after=ready, duration_s=time_s(row))
+        elif group == "embedding" and 0 < stage < layout.pp - 1:
+            continue
         elif row.kind in _KINDS and group:
+            seats = (ranks.index(row.destination) for ranks in groups[group] if row.destination in ranks)
             axis, kind = replay.AXIS_OF_GROUP.get(group, "dp"), _KINDS[row.kind]
             yield Collective(
                 name=name,
@@ -234,9 +291,10 @@ def _program(
                 kind=kind,
                 group=group,
                 axis=axis,
+                root=next(seats, 0),
                 size_bytes=row.size_bytes,
             )
-        elif row.kind not in ("isend", "irecv") or peer == stage or not staged:
+        elif row.kind not in ("isend", "irecv") or peer == stage or layout.pp == 1:
             unsupported.add(f"{row.kind} on {row.group}", row.size_bytes)
             continue
         elif not 0 <= peer < layout.pp:

@@ -14,7 +14,8 @@ from testbed.workload.operations import Axis, Cluster, Operation, Workload
 from testbed.workload.options import MAX_RANKS, WorkloadOptions
 
 MAX_OPERATIONS = 5_000_000
-AXIS_OF_GROUP: dict[str, Axis] = {"tp": "tp", "pp": "pp", "ep": "ep", "expert-tp": "tp"}  # any other is dp
+# Any other group's bytes count as dp.
+AXIS_OF_GROUP: dict[str, Axis] = {"tp": "tp", "pp": "pp", "ep": "ep", "expert-tp": "tp", "embedding": "pp"}
 _MOST_LISTED = 20
 
 
@@ -107,6 +108,11 @@ def fit(
     return replace(layout, dp=dp), notes
 
 
+def idle_note(group: str) -> str:
+    """For a trace that uses groups of one rank."""
+    return f"Its {group} groups have one rank each, so their collectives send nothing."
+
+
 def groups_of(layout: Layout) -> dict[str, Groups]:
     """Every group that an AICB workload can name."""
     return {
@@ -114,5 +120,6 @@ def groups_of(layout: Layout) -> dict[str, Groups]:
         "ep": layout.along_experts("ep"),
         "expert-dp": layout.along_experts("dp"),
         "expert-tp": layout.along_experts("tp", "ep"),
+        "embedding": tuple(tuple(sorted({ranks[0], ranks[-1]})) for ranks in layout.along("pp")),
         "all": (tuple(range(layout.ranks)),),
     }

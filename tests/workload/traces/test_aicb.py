@@ -3,6 +3,7 @@ from hypothesis import given
 
 from testbed.errors import InputError
 from testbed.plan import planning
+from testbed.workload.operations import Cluster, Collective, Compute
 from tests.damage import damaged
 from tests.workload.helpers import LEAFSPINE, bytes_sent, collectives, compute_s, load, run_to_the_end
 
@@ -46,7 +47,7 @@ def test_a_text_workload_runs_forward_then_backward_on_simais_groups(tmp_path):
         (0, 4),
         (0, 2, 4, 6),
     ]
-    assert compute_s(job) == pytest.approx(6e-6)
+    assert compute_s(job) == pytest.approx(6e-6 + 5 * 100e-9)  # with an update after each collective
     assert job.description["trace"]["unsupported"] == [{"operation": "SHUFFLE", "count": 1, "bytes": 77}]
     assert any("SHUFFLE" in note and "77 bytes" in note for note in job.notes)
 
@@ -131,3 +132,133 @@ def test_a_collective_with_no_size_is_not_taken_for_an_empty_one(tmp_path):
     (tmp_path / "trace.csv").write_text(rows)
     with pytest.raises(InputError, match="trace.csv:2: this all_reduce has no msg_size"):
         load(tmp_path / "trace.csv")
+
+
+def listed(*rows):
+    """Each row is `kind,group,group size,bytes,stage`, then optionally `dst,src,additional,time`."""
+    lines = [END if row == END else f"{row}{',' * (8 - row.count(','))},1\n" for row in rows]
+    return COLUMNS + "".join(lines)
+
+
+def iteration_s(job):
+    return planning.estimate(job, None).iteration_s
+
+
+def test_rows_before_the_first_epoch_end_are_set_up_whatever_their_stage(tmp_path):
+    text = listed("all_reduce,dp_group,4,7,any", END, "all_reduce,dp_group,4,1000,test_step", END)
+    assert bytes_sent(load(written(tmp_path, text))) == {"dp": 6000}
+    with pytest.raises(InputError, match="cut short"):
+        load(written(tmp_path, listed("all_reduce,dp_group,4,7,warmup", END)))
+
+
+def test_a_list_gives_the_size_of_its_pipeline_and_the_root_of_a_reduce(tmp_path):
+    rows = (
+        "all_reduce,pp_group,4,100,step",
+        "reduce,dp_group,2,8,step,1",
+        "all_reduce,embedding_group,2,10,step",
+    )
+    job = load(written(tmp_path, listed(*rows, END)))
+    assert job.groups["pp"] == ((0, 2, 4, 6), (1, 3, 5, 7)) and job.programs[0][1].root == 1
+    assert bytes_sent(job)["pp"] == 2 * 6 * 100 + 2 * 2 * 10
+
+
+def test_the_first_stages_list_alone_gives_every_stages_messages(tmp_path):
+    calls = "isend,pp_group,1,500,forward,,,send_next", "irecv,pp_group,1,70,backward,,,recv_next"
+    job = load(written(tmp_path, listed("all_reduce,pp_group,3,8,init", END, *calls, END)))
+    assert run_to_the_end(job) and bytes_sent(job) == {"pp": 2 * 500 + 2 * 70}
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected_s"),
+    [
+        (["computation,,,((1 2) (2 3)),forward,,,,5", "all_reduce,dp_group,2,8,step,,,,0.1"], 5e-3),
+        (["computation,,,((1000 2 3000) (3000 500)),forward"], 2 * 2000 * 3000 * 500 / (989e12 * 0.62)),
+    ],
+)
+def test_a_computation_takes_a_logs_milliseconds_or_else_the_time_of_its_product(tmp_path, rows, expected_s):
+    assert compute_s(load(written(tmp_path, listed(*rows, END)))) == pytest.approx(expected_s)
+
+
+def pipeline(pp, vpp, ga, size_bytes, dp=1):
+    """Each layer takes 1 ms forward and 2 ms backward."""
+    rows = [
+        "grad_param_comm -1 0 NONE 0 0 NONE 0 0 ALLREDUCE 1000 0",
+        *["layer -1 1000000 NONE 0 1000000 NONE 0 1000000 NONE 0 0"] * (vpp * ga),
+        "optimizer1 -1 0 NONE 0 0 NONE 0 0 NONE 0 0",
+    ]
+    header = (
+        f"model_parallel_NPU_group: 1 pp: {pp} vpp: {vpp} ga: {ga} all_gpus: {pp * dp} pp_comm: {size_bytes}"
+    )
+    return "\n".join([f"HYBRID_TRANSFORMER_FWD_IN_BCKWD {header}", str(len(rows)), *rows])
+
+
+@pytest.mark.parametrize(("pp", "vpp", "ga"), [(4, 1, 8), (4, 2, 8), (2, 3, 2), (4, 3, 6), (3, 2, 1)])
+def test_a_text_workloads_stages_pass_each_micro_batch_on_and_back(tmp_path, pp, vpp, ga):
+    job = load(written(tmp_path, pipeline(pp, vpp, ga, "64.0")))
+    assert run_to_the_end(job) and not job.description["trace"]["unsupported"]
+    assert bytes_sent(job) == {"pp": 2 * ga * (pp * vpp - 1) * 64}
+    assert compute_s(job, rank=pp - 1) == pytest.approx(3e-3 * vpp * ga)
+    if ga % pp == 0:  # SimAI's bubble
+        assert iteration_s(job) == pytest.approx(3e-3 * vpp * ga * (1 + (pp - 1) / (ga * vpp)), rel=0.01)
+
+
+def test_a_small_fabric_keeps_two_replicas_and_the_stages_that_fit(tmp_path):
+    job = load(written(tmp_path, pipeline(8, 1, 8, 64, dp=16)), Cluster(6, 6, 1))
+    assert bytes_sent(job) == {"pp": 2 * 2 * 8 * 2 * 64, "dp": 3 * 2000}
+    assert "warning: the fabric has room for only 3 of the trace's 8 pipeline stages." in job.notes
+
+
+ROWS = "3\n" + "".join(
+    f"{name} -1 {n} ALLTOALL {n} {n + 1} ALLGATHER {n + 1} {n + 2} ALLREDUCE {n + 2} 0\n"
+    for name, n in (("a", 10), ("b", 20), ("c", 30))
+)
+
+
+def steps(job):
+    """A computation as its nanoseconds, and a collective as its bytes and group."""
+    return " ".join(
+        f"{op.duration_s * 1e9:.0f}" if isinstance(op, Compute) else f"{op.size_bytes}{op.group}"
+        for op in job.programs[0]
+    )
+
+
+FORWARD = "10 10tp 20 20tp 30 30tp"
+BACKWARD = "31 31tp 32 32dp 21 21tp 22 22dp 11 11tp 12 12dp"
+MODEL = "10 10all 20 20all 30 30all 31 31all 32 21 21all 22 11 11all 12"
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("MICRO", "12dp 22dp 32dp"),
+        ("DATA", "10 20 30 32 32dp 31 22 22dp 21 12 12dp"),
+        ("MODEL", MODEL),
+        ("HYBRID_TRANSFORMER", MODEL),
+        ("DISTRIBUTED_INFERENCE", "10 10all 20 20all 30 30all"),
+        ("HYBRID_DATA_MODEL", f"{FORWARD} {BACKWARD}"),
+        ("HYBRID_MODEL_DATA", f"{FORWARD} {BACKWARD}".translate(str.maketrans("td", "dt"))),
+        ("HYBRID_DLRM 1", "10 10all 20 30 32 32dp 31 11all 22 22dp 21 12 12dp"),
+        (
+            "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 2 mode: 1 "
+            "checkpoints: 1 0 checkpoint_initiates: 1 2",
+            f"{FORWARD} 10 10tp 20 20tp {BACKWARD}",
+        ),
+    ],
+)
+def test_each_policy_steps_through_the_rows_as_simai_does(tmp_path, header, expected):
+    job = load(written(tmp_path, f"{header}\n{ROWS}"), LEAFSPINE)
+    assert steps(job) == expected and iteration_s(job) > 0
+
+
+def test_a_customized_row_names_its_own_policy_and_rows_beyond_the_count_are_left(tmp_path):
+    row = "a -1 0 ALLGATHER 1 0 NONE 0 0 ALLREDUCE 2 0"
+    job = load(
+        written(tmp_path, f"HYBRID_CUSTOMIZED\n3\n{row} DATA\n{row} MODEL\n{row} HYBRID_DATA_MODEL\nx")
+    )
+    assert steps(job) == "1all 1tp 2dp 2all" and any("the rest is not read" in note for note in job.notes)
+
+
+def test_an_input_gradients_collective_overlaps_with_the_weight_gradient_under_model(tmp_path):
+    job = load(written(tmp_path, f"MODEL\n{ROWS}"))
+    exchange, weights, following = job.programs[0][7:10]
+    assert isinstance(exchange, Collective) and (weights.after, following.after) == ((6,), (7, 8))
