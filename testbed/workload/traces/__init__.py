@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from testbed import reading
 from testbed.workload.operations import Cluster, Workload
 from testbed.workload.options import WorkloadOptions
-from testbed.workload.traces import aicb_csv, aicb_text, chakra, chakra_files
-
-_HEAD_BYTES = 512
+from testbed.workload.traces import aicb_csv, aicb_text, chakra, chakra_files, chakra_json
 
 
 def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workload | None:
     """The trace at `path`, known by its content; or None if that is not a trace."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError:
-        head = b""
+    if path.is_dir():
+        return chakra.read(path, options, cluster)
+    head = reading.read_bytes(path, chakra_files.MAX_TRACE_BYTES)[: chakra_files.HEAD_BYTES]
     wide = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = head.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    if path.is_dir() or path.suffix.lower() == ".et" or chakra_files.is_binary(text):
+    if (
+        chakra_json.recognises(text, str(path))
+        or path.suffix.lower() == ".et"
+        or chakra_files.is_binary(text)
+    ):
         return chakra.read(path, options, cluster)
     if aicb_text.recognises(text):
         return aicb_text.read(path, options, cluster)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast, get_args
 
 from testbed.errors import InputError, quote
-from testbed.workload.gpus import GPUS
+from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.operations import (
     Axis,
@@ -25,12 +25,13 @@ from testbed.workload.operations import (
     Workload,
 )
 from testbed.workload.options import MAX_SIZE_BYTES, WorkloadOptions
-from testbed.workload.traces import chakra_files, chakra_format, replay
+from testbed.workload.traces import chakra_files, chakra_format, chakra_json, chakra_order, replay
 from testbed.workload.traces.chakra_format import COLLECTIVES, OWN, Node, NodeType, Value
 
 GROUP_PREFIX = OWN + "group_"
 _WORLD = "all"
 _SYNONYMS = {"reduce_scatter_block": "reduce_scatter", "barrier": "all_reduce"}
+_ROOFLINE = ("num_ops", "tensor_size")
 _LONGEST_NAME = 80
 
 
@@ -61,17 +62,9 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     shared = len(files) == 1 and not written
     notes: list[str] = []
     if shared:
-        layout, notes = replay.fit(path, Layout(), options, cluster, sized=False)
-        ranks = layout.ranks
-        if (
-            len({_group_name(node) for node in files[0].nodes if node.type == NodeType.COLLECTIVE} - {_WORLD})
-            > 1
-        ):
-            notes.append(
-                "warning: one rank's file cannot tell its process groups apart, so each is all ranks."
-            )
+        ranks, groups, notes = _replicate(path, files[0], options, cluster)
     else:
-        ranks = len(files)
+        ranks, groups = len(files), _groups(files)
         if options.dp not in (None, ranks):
             notes.append(f"warning: --dp is not used: the trace has a file for each of its {ranks} ranks.")
     if any(
@@ -80,12 +73,10 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
         if isinstance(dims := node.attributes.get("involved_dim"), tuple)
     ):
         notes.append("warning: involved_dim is not used: a collective without a process group has all ranks.")
-    groups = {_WORLD: (tuple(range(ranks)),)} | ({} if shared else _groups(files))
-    reader = _Reader(groups, shared, GPUS[options.gpu].flops * GPUS[options.gpu].matmul_efficiency)
+    groups = {_WORLD: (tuple(range(ranks)),)} | groups
+    reader = _Reader(groups, shared, GPUS[options.gpu])
     distinct: dict[tuple[Operation, ...], int] = {}
-    program_of = [
-        distinct.setdefault(reader.program(file, rank), len(distinct)) for rank, file in enumerate(files)
-    ]
+    program_of = [distinct.setdefault(program, len(distinct)) for program in reader.programs(files)]
     if reader.sizes_differ:
         notes.append(
             "warning: ranks give different sizes for one collective. The lowest rank's size is used."
@@ -106,6 +97,10 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
 
 def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _File:
     nodes: list[Node] = []
+    if chakra_json.recognises(data[: chakra_files.HEAD_BYTES].decode("utf-8-sig", errors="replace"), place):
+        nodes = chakra_json.nodes(data, place)
+        _check_count(place, nodes, room)
+        return _File(place, {}, nodes)
     try:
         messages = chakra_format.messages(data)
         metadata = chakra_format.decode_metadata(next(messages, b""))
@@ -113,8 +108,7 @@ def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _
             if message not in decoded:
                 decoded[message] = chakra_format.decode_node(message)
             nodes.append(decoded[message])
-            if len(nodes) > room:
-                raise InputError(f"{place}: the trace has over the limit of {replay.MAX_OPERATIONS:,} nodes.")
+            _check_count(place, nodes, room)
     except chakra_format.MalformedError as error:
         raise InputError(
             f"{place}: after {len(nodes):,} nodes, {error}. It is cut short, or is not a Chakra trace."
@@ -123,6 +117,62 @@ def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _
     if len(nodes) != expected if expected is not None else not nodes:
         raise InputError(f"{place}: ends after {len(nodes):,} nodes. The file seems cut short.")
     return _File(place, metadata, nodes)
+
+
+def _check_count(place: str, nodes: Sequence[Node], room: int) -> None:
+    if len(nodes) > room:
+        raise InputError(f"{place}: the trace has over the limit of {replay.MAX_OPERATIONS:,} nodes.")
+
+
+def _replicate(
+    path: Path, file: _File, options: WorkloadOptions, cluster: Cluster | None
+) -> tuple[int, dict[str, Groups], list[str]]:
+    """How many ranks replay one rank's file, their groups, and notes. Its metadata may give the first two."""
+    listed = [group for node in file.nodes if node.inputs for group in chakra_json.process_groups(node)]
+    world = max((len(members) or size for name, members, size in listed if name == "0"), default=0)
+    layout, notes = replay.fit(path, Layout(dp=world or 1), options, cluster, sized=bool(world))
+    groups = {
+        f"process group {name}": tiles
+        for name, members, _ in listed
+        if (tiles := _tiled(members or range(layout.ranks), layout.ranks))
+    }
+    used = {_group_name(node) for node in file.nodes if node.type == NodeType.COLLECTIVE} - {_WORLD}
+    if used - groups.keys() and (len(used) > 1 or listed):
+        notes.append("warning: one rank's file cannot tell its process groups apart, so each is all ranks.")
+    return layout.ranks, {name: groups[name] for name in sorted(used & groups.keys())}, notes
+
+
+def _tiled(members: Sequence[int], ranks: int) -> Groups:
+    """Every rank's group, if all have the shape of this one. Ranks beyond the last are left out."""
+    first = min(members)
+    offsets = sorted({member - first for member in members})
+    taken: set[int] = set()
+    groups = []
+    for start in (rank for rank in range(ranks) if rank not in taken):
+        groups.append(tuple(start + offset for offset in offsets if start + offset < ranks))
+        if taken.intersection(groups[-1]) or len(groups[-1]) != len(groups[0]):
+            return ()
+        taken.update(groups[-1])
+    return tuple(groups)
+
+
+def _stream(node: Node) -> Hashable | None:
+    """What runs its nodes in the order of their launch: a CPU thread, a GPU stream, or a process group."""
+    on_cpu = bool(node.attributes.get("is_cpu_op"))
+    # Older converters give a kernel's stream as its thread.
+    number = (
+        node.attributes.get("tid") if on_cpu else node.attributes.get("stream", node.attributes.get("tid"))
+    )
+    if number is not None:
+        return on_cpu, number
+    return _group_name(node) if node.type == NodeType.COLLECTIVE and not on_cpu else None
+
+
+def _processor(node: Node, operation: Operation) -> Hashable | None:
+    """For computations that name no stream, ASTRA-sim has one CPU and one GPU."""
+    if node.type == NodeType.COMPUTE and _stream(node) is None and cast(Compute, operation).duration_s:
+        return "cpu" if node.attributes.get("is_cpu_op") else "gpu"
+    return None
 
 
 def _group_name(node: Node) -> str:
@@ -200,21 +250,40 @@ def _sorted(needs: Sequence[set[int]]) -> dict[int, int]:
 class _Reader:
     """Turns nodes into operations."""
 
-    def __init__(self, groups: Mapping[str, Groups], shared: bool, flops: float) -> None:
+    def __init__(self, groups: Mapping[str, Groups], shared: bool, gpu: Gpu) -> None:
         self.unsupported = replay.Unsupported()
         self.sizes_differ = False
-        self._shared, self._flops = shared, flops
+        self._shared, self._gpu = shared, gpu
         self._seats = {
             name: {rank: group for group in lists for rank in group} for name, lists in groups.items()
         }
         self._sizes: dict[tuple[str, int], list[int]] = {}
         self._done: dict[tuple[Node, tuple[int, ...]], Operation] = {}
 
-    def program(self, file: _File, rank: int) -> tuple[Operation, ...]:
-        """One rank's operations."""
-        program = tuple(
-            self._done.get(pair) or self._operation(file, rank, *pair) for pair in _in_order(file)
-        )
+    def programs(self, files: Sequence[_File]) -> list[tuple[Operation, ...]]:
+        """Each rank's operations."""
+        if OWN + "format" in files[0].metadata:  # our own exports have all of their order as dependencies
+            return [self._program(file, rank, _in_order(file)) for rank, file in enumerate(files)]
+        programs, lanes = [], []
+        for rank, file in enumerate(files):
+            pairs = _in_order(file)
+            nodes = [node for node, _ in pairs]
+            after = chakra_order.chained([earlier for _, earlier in pairs], list(map(_stream, nodes)))
+            programs.append(self._program(file, rank, list(zip(nodes, after, strict=True))))
+            lanes.append(list(map(_processor, nodes, programs[-1])))
+        if all(map(chakra_order.is_serial, programs, lanes)):
+            return programs
+        return chakra_order.serialised(programs, lanes, self._seats, self._rough_time_s)
+
+    def _rough_time_s(self, operation: Operation) -> float:
+        if isinstance(operation, Collective | Send | Receive):
+            return 8 * operation.size_bytes / self._gpu.nic_bps
+        return cast(Compute, operation).duration_s
+
+    def _program(
+        self, file: _File, rank: int, pairs: Sequence[tuple[Node, tuple[int, ...]]]
+    ) -> tuple[Operation, ...]:
+        program = tuple(self._done.get(pair) or self._operation(file, rank, *pair) for pair in pairs)
         sizes: dict[str, list[int]] = defaultdict(list)
         for operation in program:
             if isinstance(operation, Collective):
@@ -228,7 +297,8 @@ class _Reader:
     def _operation(self, file: _File, rank: int, node: Node, after: tuple[int, ...]) -> Operation:
         attributes = node.attributes
         name, phase = node.name[:_LONGEST_NAME], str(attributes.get(OWN + "phase", "trace"))
-        size_bytes = _whole(file, node, "comm_size", _whole(file, node, "tensor_size", 0))
+        tensor_bytes = 0 if node.type == NodeType.COMPUTE else _whole(file, node, "tensor_size", 0)
+        size_bytes = _whole(file, node, "comm_size", tensor_bytes)
         communicates = node.type in (NodeType.SEND, NodeType.RECEIVE, NodeType.COLLECTIVE)
         # A call on the CPU only launches the GPU's node, which has the size.
         launches = communicates and attributes.get("is_cpu_op") and "comm_size" not in attributes
@@ -256,7 +326,10 @@ class _Reader:
         exact = node.attributes.get(OWN + "duration_s")
         if isinstance(exact, float) and 0 <= exact < math.inf:
             return exact
-        return node.duration_us * 1e-6 or _whole(file, node, "num_ops", 0, 2**64) / self._flops
+        if node.duration_us or node.type != NodeType.COMPUTE:
+            return node.duration_us * 1e-6
+        gpu, (flops, size_bytes) = self._gpu, (_whole(file, node, key, 0, 2**64) for key in _ROOFLINE)
+        return max(flops / (gpu.flops * gpu.matmul_efficiency), 8 * size_bytes / gpu.memory_bps)
 
     def _group(self, file: _File, rank: int, node: Node, name: str) -> tuple[int, ...]:
         if rank not in self._seats.get(name, ()):
@@ -277,7 +350,7 @@ class _Reader:
             return written
         if "comm_size" not in attributes and written != "barrier":
             return f"{written} of no size"
-        name = _WORLD if self._shared else _group_name(node)
+        name = _WORLD if self._shared and _group_name(node) not in self._seats else _group_name(node)
         members = len(self._group(file, rank, node, name))
         # Chakra records the input, and an all-gather's input is one rank's part.
         size_bytes *= members if kind == "all_gather" else written != "barrier"

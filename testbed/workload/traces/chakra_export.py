@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from testbed.errors import InputError
+from testbed.workload.gpus import Gpu
 from testbed.workload.operations import Collective, Compute, Operation, Receive, Send, Workload
 from testbed.workload.traces import chakra_format
 from testbed.workload.traces.chakra import GROUP_PREFIX
@@ -65,16 +66,21 @@ def _contents(workload: Workload) -> Iterator[bytes]:
             if isinstance(op, Collective):
                 who = seats[rank][op.group][0]
             if (program, index, who) not in encoded:
-                encoded[program, index, who] = chakra_format.encode_node(_node(index, op, rank, seats[rank]))
+                encoded[program, index, who] = chakra_format.encode_node(
+                    _node(index, op, rank, seats[rank], workload.gpu)
+                )
             parts.append(encoded[program, index, who])
         yield b"".join(parts)
     yield json.dumps({number: members for members, number in ids.items()}).encode() + b"\n"
 
 
-def _node(index: int, op: Operation, rank: int, seats: _Seats) -> Node:
+def _node(index: int, op: Operation, rank: int, seats: _Seats, gpu: Gpu) -> Node:
     attributes: dict[str, Value] = {"is_cpu_op": False, OWN + "phase": op.phase}
     if isinstance(op, Compute):
         attributes[OWN + "duration_s"] = float(op.duration_s)
+        # With the GPU's own peak figures, a roofline gives the duration back.
+        for key, per_s in (("num_ops", gpu.flops), ("tensor_size", gpu.memory_bps / 8)):
+            attributes[key] = min(round(op.duration_s * per_s), 2**63 - 1)
         return Node(index, op.name, NodeType.COMPUTE, op.after, (), round(op.duration_s * 1e6), attributes)
     if isinstance(op, Collective):
         return Node(

@@ -16,8 +16,9 @@ from testbed import reading
 from testbed.errors import InputError, quote
 
 MAX_TRACE_BYTES = 2**30  # of all ranks, unpacked
+HEAD_BYTES = 512  # enough to tell the formats apart
 
-_RANK_FILE = re.compile(r"(.*?)[._-]?(\d{1,6})?\.et(\.gz)?", re.IGNORECASE | re.DOTALL)
+_RANK_FILE = re.compile(r"(.*?)[._-]?(\d{1,6})?\.(et|json)(?:\.gz)?", re.IGNORECASE | re.DOTALL)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _TAR_MAGIC = slice(257, 262)
 _DAMAGE = (EOFError, OSError, ValueError, RuntimeError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
@@ -49,17 +50,19 @@ def _split(name: str) -> tuple[str, int | None]:
     return (match[1], int(match[2]) if match[2] else None) if match else (base, None)
 
 
-def _is_rank_file(name: str) -> bool:
+def _is_rank_file(name: str, kind: str = "et") -> bool:
     base = PurePosixPath(name).name
-    return bool(_RANK_FILE.fullmatch(base)) and not base.startswith("._")  # macOS adds those to archives
+    match = _RANK_FILE.fullmatch(base)
+    return bool(match and match[3].lower() == kind) and not base.startswith("._")  # macOS adds those
 
 
 def _candidates(path: Path) -> Iterator[tuple[str, bytes]]:
+    kind = "json" if _is_rank_file(path.name, "json") else "et"
     if path.is_dir():
         yield from _on_disk(path, [file for file in path.iterdir() if _is_rank_file(file.name)])
-    elif _is_rank_file(path.name) and _split(path.name)[1] is not None:
+    elif _is_rank_file(path.name, kind) and _split(path.name)[1] is not None:
         prefix = _split(path.name)[0]
-        siblings = [file for file in path.parent.iterdir() if _is_rank_file(file.name)]
+        siblings = [file for file in path.parent.iterdir() if _is_rank_file(file.name, kind)]
         yield from _on_disk(path, [file for file in siblings if _split(file.name)[0] == prefix])
     else:
         yield from _unpacked(
@@ -70,8 +73,9 @@ def _candidates(path: Path) -> Iterator[tuple[str, bytes]]:
 def _on_disk(path: Path, files: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
     room = MAX_TRACE_BYTES
     for file in files:
-        data = _within(path, io.BytesIO(reading.read_bytes(file, MAX_TRACE_BYTES)), room)
+        data = reading.read_bytes(file, MAX_TRACE_BYTES)
         room -= len(data)
+        _check_room(path, room)
         yield str(file), data
 
 
@@ -104,13 +108,16 @@ def _unzipped(path: Path, data: bytes, room: int) -> bytes:
 
 
 def _within(path: Path, file: IO[bytes] | gzip.GzipFile, room: int) -> bytes:
-    parts, size = [], 0
-    while size <= room and (part := file.read(2**24)):
-        parts.append(part)
-        size += len(part)
-    if size > room:
+    """A piece at a time, since a read sets aside all that it asks for."""
+    content = io.BytesIO()
+    while content.write(file.read(2**20)):
+        _check_room(path, room - content.tell())
+    return content.getvalue()
+
+
+def _check_room(path: Path, room: int) -> None:
+    if room < 0:
         raise InputError(f"{path}: the trace is larger than the limit of {MAX_TRACE_BYTES // 2**20} MiB.")
-    return b"".join(parts)
 
 
 def _in_rank_order(path: Path, names: Iterable[str]) -> list[str]:

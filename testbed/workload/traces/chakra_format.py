@@ -15,10 +15,11 @@ Value = bool | int | float | str | tuple[int, ...] | tuple[float, ...]
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 # The fields of a node, and of an attribute. Each scalar type's list type has the next number.
-_ID, _NAME, _TYPE, _CONTROL, _DATA, _DURATION, _ATTRIBUTE = 1, 2, 3, 4, 5, 7, 10
-_DOUBLE, _FLOAT, _INT32, _INT64, _BOOL, _STRING = 3, 5, 7, 9, 27, 29
+_ID, _NAME, _TYPE, _CONTROL, _DATA, _DURATION, _INPUTS, _ATTRIBUTE = 1, 2, 3, 4, 5, 7, 8, 10
+_DOUBLE, _FLOAT, _INT32, _INT64, _UINT64, _BOOL, _STRING = 3, 5, 7, 9, 13, 27, 29
 _ZIGZAG, _SIGNED_FIXED = (15, 17), (23, 25)
-_NARROW = ("comm_src", "comm_dst", "comm_tag")  # Chakra's own tools write these as int32
+# Chakra's feeder finds these only in the field of their own type. Other whole numbers are int64.
+_INTEGER_FIELDS = {"comm_src": _INT32, "comm_dst": _INT32, "comm_tag": _INT32, "tensor_size": _UINT64}
 
 
 class NodeType(IntEnum):
@@ -56,6 +57,7 @@ class Node:
     control_after: tuple[int, ...] = ()
     duration_us: int = 0
     attributes: Mapping[str, Value] = field(default_factory=dict)
+    inputs: str = ""  # their values, kept only for metadata
 
 
 def messages(data: bytes) -> Iterator[bytes]:
@@ -78,7 +80,7 @@ def decode_node(message: bytes) -> Node:
     """A node, without its tensors."""
     numbers = dict.fromkeys((_ID, _TYPE, _DURATION), 0)
     after: dict[int, list[int]] = {_DATA: [], _CONTROL: []}
-    name, attributes = "", {}
+    name, attributes, inputs = "", {}, b""
     for number, value in _fields(message):
         if number == _ATTRIBUTE:
             key, found = _attribute(_expect_bytes(value))
@@ -87,12 +89,16 @@ def decode_node(message: bytes) -> Node:
             after[number] += _varints(value)
         elif number == _NAME:
             name = _expect_bytes(value).decode(errors="replace")
+        elif number == _INPUTS:
+            inputs = _expect_bytes(value)
         elif number in numbers:
             if not isinstance(value, int):
                 raise MalformedError("a node has text where a number belongs")
             numbers[number] = value
     data, control = tuple(after[_DATA]), tuple(after[_CONTROL])
-    return Node(numbers[_ID], name, numbers[_TYPE], data, control, numbers[_DURATION], attributes)
+    listed = dict(_fields(inputs)).get(1, b"") if numbers[_TYPE] == NodeType.METADATA else b""
+    values = _expect_bytes(listed).decode(errors="replace")
+    return Node(numbers[_ID], name, numbers[_TYPE], data, control, numbers[_DURATION], attributes, values)
 
 
 def encode_metadata(attributes: Mapping[str, Value]) -> bytes:
@@ -107,6 +113,7 @@ def encode_node(node: Node) -> bytes:
     for number, ids in ((_CONTROL, node.control_after), (_DATA, node.data_after)):
         parts += [_field(number, b"".join(map(_varint, ids)))] if ids else []
     parts += [_field(_DURATION, node.duration_us)] if node.duration_us else []
+    parts += [_field(_INPUTS, _field(1, node.inputs.encode()))] if node.inputs else []
     parts += [_field(_ATTRIBUTE, _encode_attribute(*pair)) for pair in node.attributes.items()]
     return _sized(b"".join(parts))
 
@@ -227,7 +234,7 @@ def _encode_attribute(name: str, value: Value) -> bytes:
     elif isinstance(value, float):
         encoded = _varint(_DOUBLE << 3 | _FIXED64) + _doubles([value])
     elif isinstance(value, int):
-        encoded = _field(_BOOL if isinstance(value, bool) else _INT32 if name in _NARROW else _INT64, value)
+        encoded = _field(_BOOL if isinstance(value, bool) else _INTEGER_FIELDS.get(name, _INT64), value)
     elif all(isinstance(item, int) for item in value):
         encoded = _field(_INT64 + 1, _field(1, b"".join(_varint(int(item)) for item in value)))
     else:

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from testbed import plan, topology
 from testbed.errors import InputError
 from testbed.plan import planning
+from testbed.workload.operations import Cluster
 from testbed.workload.options import WorkloadOptions
 from testbed.workload.traces import chakra_export, chakra_format
 from testbed.workload.traces.chakra_format import Node, NodeType
-from tests.workload.helpers import LEAFSPINE, bytes_sent, collectives, compute_s, load
+from tests.workload.helpers import LEAFSPINE, bytes_sent, collectives, load
 
 ALL_REDUCE, ALL_GATHER, GATHER, BROADCAST = 0, 2, 3, 5
 # Serialised by Google's protobuf library from Chakra's schema: the metadata, then
@@ -185,4 +186,104 @@ def test_every_public_trace_is_read(shared_data):
     resnet = jobs["feeder_tests_trace.tar.gz"]
     reduced = sum(size for kind, size in collectives(resnet).elements() if kind == "all_reduce")
     assert reduced == 4 * 25_557_032  # the parameters of ResNet-50, in fp32
-    assert compute_s(resnet) > 0 and not resnet.description["trace"]["unsupported"]
+    assert not resnet.description["trace"]["unsupported"]
+    assert 0.2928 < planning.estimate(resnet, None).iteration_s < 0.2928 + 0.0523  # its kernels, and its CPUs
+
+
+def work(number, duration_us, after=(), **attributes):
+    return Node(number, f"work {number}", NodeType.COMPUTE, after, (), duration_us, attributes)
+
+
+def iteration_ms(job):
+    return planning.estimate(job, None).iteration_s * 1e3
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected_ms"),
+    [
+        ({"stream": 7, "tid": 1}, {"stream": 7, "tid": 2}, 5),
+        ({"stream": 7, "tid": 1}, {"stream": 8, "tid": 1}, 3),
+        ({"tid": 7}, {"tid": 7}, 5),
+        ({"tid": 7}, {"tid": 7, "is_cpu_op": True}, 3),
+        ({"tid": 1, "is_cpu_op": True}, {"tid": 1, "is_cpu_op": True}, 5),
+        ({}, {}, 5),
+        ({}, {"is_cpu_op": True}, 3),
+    ],
+)
+def test_a_stream_a_thread_or_a_processor_runs_one_node_at_a_time(tmp_path, first, second, expected_ms):
+    job = load(written(tmp_path, [[work(0, 2000, **first), work(1, 3000, **second)]]))
+    assert iteration_ms(job) == pytest.approx(expected_ms)
+
+
+def test_work_that_waits_for_a_peer_does_not_hold_up_the_work_that_the_peer_needs(tmp_path):
+    def message(number, kind, after, peer):
+        key = "comm_dst" if kind == NodeType.SEND else "comm_src"
+        return Node(number, "message", kind, after, attributes={key: peer, "comm_size": 8})
+
+    send, receive = NodeType.SEND, NodeType.RECEIVE
+    first = [message(0, receive, (), 1), work(1, 1000, (0,)), work(2, 2000), message(3, send, (2,), 1)]
+    second = [message(0, receive, (), 0), work(1, 4000, (0,)), message(2, send, (1,), 0)]
+    job = load(written(tmp_path, [[*first, work(4, 5000)], second]))
+    assert iteration_ms(job) == pytest.approx(2 + 5 + 1)
+
+
+def test_a_groups_collectives_follow_one_another(tmp_path):
+    nodes = [collective(n, ALL_REDUCE, 8, pg_name=name) for n, name in enumerate("121")]
+    assert [op.after for op in load(written(tmp_path, [nodes] * 2)).programs[0]] == [(), (), (0,)]
+
+
+@pytest.mark.parametrize(("cluster", "across"), [(None, (1, 3, 5, 7)), (Cluster(4, 4, 1), (1, 3))])
+def test_pytorchs_metadata_gives_one_ranks_file_its_world_and_its_groups(tmp_path, cluster, across):
+    listed = [
+        {"pg_name": name, "ranks": ranks, "group_size": len(ranks) or 8}
+        for name, ranks in (("0", []), ("1", [0, 1]), ("3", [0, 2, 4, 6]))
+    ]
+    metadata = Node(0, "## process_group:init ##", NodeType.METADATA, inputs=str([json.dumps(listed)]))
+    nodes = [metadata, collective(1, ALL_GATHER, 10, pg_name="1"), collective(2, ALL_REDUCE, 8, pg_name="3")]
+    job = load(written(tmp_path, [nodes]), cluster)
+    assert (job.groups["process group 1"][1], job.groups["process group 3"][1]) == ((2, 3), across)
+    assert collectives(job) == {("all_gather", 20): 1, ("all_reduce", 8): 1}
+
+
+def test_a_node_without_a_duration_takes_the_longer_of_its_arithmetic_and_its_memory_traffic(tmp_path):
+    job = load(written(tmp_path, [[work(0, 0, num_ops=1000, tensor_size=3_350_000_000)]]), gpu="h100")
+    assert iteration_ms(job) == pytest.approx(1)  # at 3,350 GB/s
+
+
+def test_astra_sims_roofline_gives_an_exports_durations_back(tmp_path):
+    job = load("gpt2", dp=2, gpu="a100")
+    _, *messages = chakra_format.messages(chakra_export.write(job, tmp_path)[0].read_bytes())
+    nodes = [node for node in map(chakra_format.decode_node, messages) if node.duration_us > 10]
+    assert nodes and b"tensor_size\x68" in b"".join(messages)  # field 13, uint64_val
+    for node in nodes:
+        flops, size_bytes = node.attributes["num_ops"], node.attributes["tensor_size"]
+        speed = min(312e12, 2039e9 * flops / size_bytes)
+        assert flops / speed * 1e6 == pytest.approx(node.duration_us, abs=0.5)
+
+
+def test_a_trace_in_json_is_read_with_its_other_ranks(tmp_path):
+    nodes = [
+        {"Id": 4, "Name": "work", "NodeType": 4, "data_deps": [], "runtime": 2000, "is_cpu_op": False},
+        {"Id": 9, "Name": "sum", "NodeType": 7, "data_deps": [4], "comm_type": 0, "comm_size": 300},
+    ]
+    for rank in range(3):
+        (tmp_path / f"trace.{rank}.json").write_text(json.dumps({"workload_graph": nodes}))
+    job = load(tmp_path / "trace.0.json")
+    assert bytes_sent(job) == {"dp": 1200} and iteration_ms(job) == pytest.approx(2, rel=0.05)
+    (tmp_path / "trace.2.json").write_text('{"workload_graph": [{"Id": 1}]}')
+    with pytest.raises(InputError, match="trace.2.json: a node lacks 'NodeType'"):
+        load(tmp_path / "trace.0.json")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("content", "what"),
+    [
+        ({"schemaVersion": 1, "traceEvents": []}, "profiler's trace"),
+        ({"schema": "1.1.1-chakra.0.0.4", "nodes": []}, "execution trace"),
+    ],
+)
+def test_pytorchs_own_json_is_named_with_the_way_to_convert_it(tmp_path, pack, content, what):
+    (tmp_path / "step.json").write_bytes(pack(json.dumps(content).encode()))
+    with pytest.raises(InputError, match=f"is a PyTorch {what}.*chakra_trace_link.*chakra_converter"):
+        load(tmp_path / "step.json")
