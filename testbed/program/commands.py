@@ -54,17 +54,24 @@ def read_commands(path: Path, into: EntrySet) -> None:
     """Add what a file's commands would leave in the switch."""
     parts = [kind(into) for kind in (_Tables, _Profiles, _Multicast, _Cells)]
     commands = {name: command for part in parts for name, command in part.commands().items()}
+    strays, has_commands = [], False
     for number, line in enumerate(reading.read_text(path).split("\n"), 1):
-        words = _COMMENT.sub("", line).replace("=>", " => ").split()
+        words, place = _COMMENT.sub("", line).replace("=>", " => ").split(), f"{path}:{number}"
         if words[:1] == ["EOF"]:
-            return
-        for part in parts:
-            part.place = f"{path}:{number}"
-        try:
-            if words:
+            break
+        if words and words[0].isalpha() and words[0] not in _REFUSED and not _NO_EFFECT.fullmatch(words[0]):
+            strays.append(f"{place}: {quote(line.strip())} is not a command")  # prose, not a misspelling
+        elif words:
+            has_commands = True
+            for part in parts:
+                part.place = place
+            try:
                 _run(commands, words[0], words[1:])
-        except InputError as error:
-            raise InputError(f"{path}:{number}: {words[0][:40]}: {error}") from None
+            except InputError as error:
+                raise InputError(f"{place}: {words[0][:40]}: {error}") from None
+    if strays and not has_commands:
+        raise InputError(f"{strays[0]} of BMv2's CLI, and the file has none.")
+    into.notes += [f"warning: {stray}, so it is skipped, as in BMv2's CLI." for stray in strays]
 
 
 def _run(commands: Commands, command: str, words: Words) -> None:

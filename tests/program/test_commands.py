@@ -197,3 +197,11 @@ def test_queue_settings_keep_their_order_and_a_reset_undoes_a_registers_writes(l
         QueueSetting(3, 7, 0, None, f"{path}:3"),
     ]
     assert [(write.index, write.value) for write in found.register_writes] == [(2, 9)]
+
+
+def test_prose_among_commands_is_skipped_with_a_warning_and_prose_alone_is_refused(load, read, tmp_path):
+    (tmp_path / "e").write_text(ENTRIES + "Add your entries here")
+    (note,) = load("objects", entries=(str(tmp_path / "e"),)).notes
+    assert note.startswith("warning: ") and 'e:3: "Add your entries here" is not a command' in note
+    with pytest.raises(InputError, match="s1:1: .* the file has none"):
+        read("Add your entries here")
