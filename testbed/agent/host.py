@@ -15,6 +15,7 @@ from testbed.agent.transport import Telemetry, Transport
 from testbed.fabric.switches import Health
 from testbed.plan.job import Job
 from testbed.results.records import FlowTotals, StepRecord
+from testbed.topology.graph import Link
 
 _LEAST_STATUS_PERIOD_S, _STATUSES_PER_S = 0.25, 100  # the second is of all agents together
 _MAIL_RETRY_S = 0.001
@@ -153,8 +154,11 @@ class Agent:
     def _order_restart(self, iteration: int, delay_s: float) -> None:
         self._runner.restart(iteration, delay_s)
 
-    def _order_rate(self, share: float) -> None:
-        self._transport.set_rate_share(share)
+    def _order_rate(self, link: Link, share: float) -> None:
+        self._transport.set_rate_share(link, share)
+
+    def _order_reroute(self, down: Collection[Link]) -> None:
+        self._transport.reroute(down)
 
     def _order_stop(self) -> None:
         self._stopped = True

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import select
 import socket
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from testbed.agent import roce_records
 from testbed.agent.mail import Mail
@@ -14,23 +13,16 @@ from testbed.agent.transport import Telemetry, Transport
 from testbed.engine import binding
 from testbed.engine.transport import NextHopMac
 from testbed.engine.tuning import Tuning
-from testbed.engine.wall import RoceHost
+from testbed.engine.wall import Card, RoceHost
 from testbed.fabric.switches import Health
 from testbed.plan.job import Job
 from testbed.results.records import FlowTotals
-from testbed.topology.graph import Topology
-
-
-class Card(NamedTuple):
-    """A host's network interface."""
-
-    interface: str
-    rate_bps: float
+from testbed.topology.graph import Link, Topology
 
 
 def prepare(
     topology: Topology,
-    cards: Mapping[str, Card],
+    cards: Mapping[str, Sequence[Card]],
     tuning: Tuning,
     next_hop_mac: NextHopMac,
     job: Job,
@@ -41,10 +33,7 @@ def prepare(
     binding.core()
 
     def open_card(host: str) -> Transport:
-        interface, rate_bps = cards[host]
-        return _RoceTransport(
-            RoceHost(interface, host, rate_bps, topology, job.flows, tuning, next_hop_mac), job
-        )
+        return _RoceTransport(RoceHost(host, cards[host], topology, job.flows, tuning, next_hop_mac), job)
 
     return open_card
 
@@ -72,8 +61,11 @@ class _RoceTransport(Transport):
             poller.register(descriptor, select.POLLIN)
         return [descriptor for descriptor, _ in poller.poll(0)]
 
-    def set_rate_share(self, share: float) -> None:
-        self._card.set_rate_share(share)
+    def set_rate_share(self, link: Link, share: float) -> None:
+        self._card.set_rate_share(link, share)
+
+    def reroute(self, down: Collection[Link]) -> None:
+        self._card.transport.reroute(down)
 
     def activity(self) -> int:
         return self._card.transport.counts().progress

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from testbed.agent.mail import Note
 from testbed.agent.runner import Runner
 from testbed.fabric.switches import Health
 from testbed.results.records import FlowTotals, InBandRecord, UserSample
+from testbed.topology.graph import Link
 
 
 class Telemetry(NamedTuple):
@@ -47,8 +48,11 @@ class Transport(ABC):
     def begin(self, epoch_s: float) -> None:  # noqa: B027 (optional)
         """The job's clock starts at this time."""
 
-    def set_rate_share(self, share: float) -> None:  # noqa: B027 (optional)
-        """The host's link has a new rate, which a transport that paces itself must know."""
+    def set_rate_share(self, link: Link, share: float) -> None:  # noqa: B027 (optional)
+        """A link of the host has a new rate, which a transport that paces itself must know."""
+
+    def reroute(self, down: Collection[Link]) -> None:  # noqa: B027 (optional)
+        """These links are known to be down, which a transport that picks the host's port must know."""
 
     def telemetry(self) -> Telemetry:
         """The records since the last call."""

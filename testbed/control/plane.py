@@ -11,7 +11,7 @@ from testbed.control.cells import RawCells
 from testbed.control.client import Client, NotPrimaryError
 from testbed.control.controller import Controller, SwitchHandle
 from testbed.control.ports import PortCounters, PortSeries, PortTotals
-from testbed.control.routes import RouteTables, RouteWriter, trunks
+from testbed.control.routes import RouteTables, RouteWriter, avoidable
 from testbed.control.thresholds import Queues, threshold_entries
 from testbed.control.watching import RawValues, Registers, UserSeries, Watcher, digest_subscription
 from testbed.program.entries import entry_key, update_of
@@ -123,7 +123,7 @@ class ControlPlane:
 
     def reroute(self, down: Collection[Link]) -> None:
         """Rewrite the generated routes to avoid these links. Only what changes is written."""
-        down = trunks(self._topology, down)
+        down = avoidable(self._topology, down)
         if down == self._avoided:
             return
         self._avoided, tables = down, RouteTables(self._topology, down)

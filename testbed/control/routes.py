@@ -72,9 +72,9 @@ def aggregate(hops: Mapping[int, T]) -> dict[Prefix, T]:
     return table
 
 
-def trunks(topology: Topology, links: Collection[Link]) -> frozenset[Link]:
-    """Those of some links that join two switches. Routes can avoid no others."""
-    return frozenset(link for link in links if link.a in topology.switch and link.b in topology.switch)
+def avoidable(topology: Topology, links: Collection[Link]) -> frozenset[Link]:
+    """Those of some links that routes can go round: any but a host's only one."""
+    return frozenset(link for link in links if min(len(topology.ports[end]) for end in (link.a, link.b)) > 1)
 
 
 class RouteTables:
@@ -85,7 +85,7 @@ class RouteTables:
 
     def __init__(self, topology: Topology, down: Collection[Link] = ()) -> None:
         self.topology = topology
-        self._routes = Routes(topology, trunks(topology, down))
+        self._routes = Routes(topology, avoidable(topology, down))
         self._healthy = Routes(topology) if down else self._routes
         self._hosts = {int(IPv4Address(host.ip)): host for host in topology.hosts}
 
@@ -94,8 +94,8 @@ class RouteTables:
         if len(self._hosts) <= _HOST_ROUTES_UP_TO:
             return self._table({address: self._hop(switch, host) for address, host in self._hosts.items()})
         hops: dict[int, Hop] = {}
-        for edge, block in self._blocks:
-            if edge == switch:
+        for edges, block in self._blocks:
+            if switch in edges:
                 hops.update((address, self._hop(switch, self._hosts[address])) for address in block)
             else:
                 # A prefix that covers a block's two ends covers all of it.
@@ -114,6 +114,7 @@ class RouteTables:
         return self._table(hops)
 
     def _table(self, hops: Mapping[int, Hop]) -> dict[Prefix, Hop]:
+        hops = {address: hop for address, hop in hops.items() if hop.ports}  # the rest are in another plane
         if len(self._hosts) > _HOST_ROUTES_UP_TO:
             return aggregate(hops)
         return {(address, 32): hop for address, hop in hops.items()}
@@ -123,15 +124,18 @@ class RouteTables:
 
     def _hop(self, switch: str, host: Host) -> Hop:
         ports = self._routes_to(switch, host).next_hops(switch, host.name)
-        return Hop(tuple([port.number for port in ports]), host.mac if ports[0].peer == host.name else "")
+        return Hop(
+            tuple([port.number for port in ports]), host.mac if ports and ports[0].peer == host.name else ""
+        )
 
     @cached_property
-    def _blocks(self) -> list[tuple[str, Sequence[int]]]:
-        """The largest prefixes whose hosts all hang from one switch, each with that switch."""
-        edges = {address: self.topology.uplink(host.name).peer for address, host in self._hosts.items()}
+    def _blocks(self) -> list[tuple[tuple[str, ...], Sequence[int]]]:
+        """The largest prefixes whose hosts all have the same links, each with those links' switches."""
+        edges = {address: self._healthy.edges[host.name] for address, host in self._hosts.items()}
+        alive = {address: self._routes.edges[host.name] for address, host in self._hosts.items()}
 
-        def split(addresses: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
-            if len({edges[address] for address in addresses}) == 1:
+        def split(addresses: Sequence[int]) -> Iterator[tuple[tuple[str, ...], Sequence[int]]]:
+            if len({(edges[address], alive[address]) for address in addresses}) == 1:
                 yield edges[addresses[0]], addresses
                 return
             bit = (addresses[0] ^ addresses[-1]).bit_length() - 1
@@ -185,7 +189,7 @@ class RouteWriter:
         if self._forwarding:
             params = {self._forwarding.mac: hop.mac or _SWITCH_MAC, self._forwarding.port: hop.ports[0]}
             return self._forwarding.action.preamble.name, params
-        if hop.mac:
+        if hop.mac and len(hop.ports) == 1:
             return "to_host", (hop.ports[0], hop.mac)
         if len(hop.ports) > 1:
             shift = hash_shift(topology.switch[name].tier)

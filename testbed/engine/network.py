@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from testbed.engine import binding
 from testbed.engine.binding import PICOSECONDS, picoseconds
 from testbed.errors import RunError
-from testbed.topology.graph import Link
+from testbed.topology.graph import Link, QueueLimit
 
 if TYPE_CHECKING:
     from testbed.engine.switch import Switch
@@ -67,7 +67,7 @@ class Output(NamedTuple):
 class Totals:
     """Everything that the network has counted."""
 
-    ports: Mapping[tuple[str, int], PortCounts]  # by node and port number; a host's port is 0
+    ports: Mapping[tuple[str, int], PortCounts]  # by node and port number
     program_drops: Mapping[str, int]  # by switch
     unconnected: Mapping[str, int]  # those of them that were sent to a port with no link
     under_way: int  # frames in queues and on links
@@ -93,6 +93,7 @@ class Network:
     ) -> None:
         self.core = binding.core()
         self.wires = dict(wires)
+        self._links = list(wires)
         self.switches = dict(switches)
         self.lock: AbstractContextManager[Any] = contextlib.nullcontext()
         self.ends = [end for link in wires for end in ((link.a, link.a_port), (link.b, link.b_port))]
@@ -151,12 +152,21 @@ class Network:
         with self.lock:
             self.core.link_configure(self.address, self._link_index(link), *settings, loss if up else 1.0)
 
-    def tamper(self, host: str, source_port: int, nth: int, action: str) -> None:
-        """`drop` or `mark` the nth RoCE or TCP data packet that a host sends from a port, from now on."""
+    def limit_queue(self, limit: QueueLimit) -> None:
+        """Slow one of a switch port's queues, or set its depth."""
+        index = self.port_index[limit.switch, limit.port]
+        usual = self.wires[self._links[index // 2]].buffer_packets
+        packets = min(usual if limit.depth_packets is None else limit.depth_packets, 2**32 - 1)
         with self.lock:
-            self.core.link_tamper(
-                self.address, self.port_index[host, 0] ^ 1, source_port, nth, action == "drop"
+            self.core.link_limit_queue(
+                self.address, index, limit.priority, picoseconds(1 / limit.rate_pps), packets
             )
+
+    def tamper(self, link: Link, source_port: int, nth: int, action: str) -> None:
+        """`drop` or `mark` the nth RoCE or TCP data packet, from now, of a source port on a host's link."""
+        end = (link.a, link.a_port) if link.a in self.switches else (link.b, link.b_port)
+        with self.lock:
+            self.core.link_tamper(self.address, self.port_index[end], source_port, nth, action == "drop")
 
     def inject(self, node: str, port: int, frame: bytes, time_s: float = 0.0) -> None:
         """Send a frame from an outside end, or into a switch's CPU port, now or at a later time."""

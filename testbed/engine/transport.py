@@ -17,7 +17,8 @@ from testbed.engine.network import Network, records
 from testbed.engine.options import ALGORITHMS
 from testbed.engine.tuning import TIMES, QueuePair, Tuning
 from testbed.errors import InputError
-from testbed.topology.graph import Host, Topology
+from testbed.topology.graph import Host, Link, Topology
+from testbed.topology.routes import Routes
 
 MAX_FLOWS = 2**24 - 2  # queue pair numbers have 24 bits
 
@@ -86,7 +87,7 @@ class Transport:
         if len(flows) > MAX_FLOWS:
             raise InputError(f"the job has {len(flows):,} flows, and RoCE at most {MAX_FLOWS:,}.")
         self._network, self._core, self._header = network, network.core, tuning.options.header
-        ports = {host: network.port_index[host, 0] for host in hosts}
+        self._topology, self._all_flows, self._hosts = topology, flows, frozenset(hosts)
         line_bps = {host: network.wires[topology.uplink(host).link].rate_bps for host in hosts}
         self._hooks = Hooks(tuning, flows, line_bps) if tuning.options.algorithm == "python" else None
         self._address = self._core.transport_new(
@@ -98,23 +99,45 @@ class Transport:
         )
         if self._hooks:
             self._hooks.transport = self._address
-        for port in ports.values():
-            self._core.transport_add_host(self._address, port)
+        for host in hosts:
+            for number in topology.ports[host]:
+                self._core.transport_add_host(
+                    self._address, *(network.port_index[host, n] for n in (number, 0))
+                )
         self.flows = [
-            index for index, flow in enumerate(flows) if {flow.source, flow.destination} & ports.keys()
+            index for index, flow in enumerate(flows) if {flow.source, flow.destination} & self._hosts
         ]
+        routes = Routes(topology)
         for index in self.flows:
             flow = flows[index]
             source, destination = topology.host[flow.source], topology.host[flow.destination]
+            *ports, rate_bps = self._ports_of(flow, routes)
             self._core.transport_add_flow(
                 self._address,
                 index,
-                ports.get(flow.source, -1),
-                ports.get(flow.destination, -1),
+                *ports,
                 ctypes.byref(_addresses(source, destination, flow.source_port, next_hop_mac)),
                 ctypes.byref(_addresses(destination, source, flow.source_port, next_hop_mac)),
-                line_bps.get(flow.source, 0.0),
+                rate_bps,
             )
+
+    def _ports_of(self, flow: QueuePair, routes: Routes) -> tuple[int, int, float]:
+        """Where a flow's data and acknowledgements leave, or -1 if that is elsewhere; and its line rate."""
+        out = routes.first_hop(flow.source, flow.destination, flow.source_port)
+        back = routes.first_hop(flow.destination, flow.source, flow.source_port)
+        first, second = (
+            self._network.port_index[p.node, p.number] if p.node in self._hosts else -1 for p in (out, back)
+        )
+        return first, second, 0.0 if first < 0 else self._network.wires[out.link].rate_bps
+
+    def reroute(self, down: Collection[Link]) -> None:
+        """Have hosts with several ports use those that still lead somewhere."""
+        if any(len(self._topology.ports[host]) > 1 for host in self._hosts):
+            routes = Routes(self._topology, down)
+            for index in self.flows:
+                self._core.transport_move_flow(
+                    self._address, index, *self._ports_of(self._all_flows[index], routes)
+                )
 
     def send(self, flow: int, size_bytes: int, tag: int = 0, time_s: float = 0.0) -> None:
         """Queue a message at a flow's source, which must be here. Both its notices carry the 64-bit tag."""

@@ -14,7 +14,7 @@ from typing import Protocol
 from testbed.engine.network import FRAME_BYTES, Wire
 from testbed.engine.options import TransportOptions
 from testbed.plan.job import TRUE_SIZE, Scale
-from testbed.topology.graph import Link, Topology
+from testbed.topology.graph import Link, QueueLimit, Topology
 from testbed.topology.routes import Routes
 
 WALL_JITTER_S = 0.006  # what a round trip through two busy processes adds
@@ -86,7 +86,7 @@ def tune(
     given = {"byte_counter": Tuning.byte_counter, **options.parameters()}
     given = {name: value * factors.get(name, 1) for name, value in given.items()}
     ack_every = int(given.get("ack_every", Tuning.ack_every))
-    path_s, queues_s = _longest_path(topology, wires, flows, ack_every)
+    path_s, queues_s = _longest_path(topology, wires, flows, ack_every, scale)
     rtt = given.get("rtt", path_s + WALL_JITTER_S * wall_clock)
     timeout = max(2 * rtt + queues_s, WALL_SHORTEST_TIMEOUT_S * wall_clock)
     line_bps = max(wires[topology.uplink(host.name).link].rate_bps for host in topology.hosts)
@@ -110,23 +110,35 @@ def tune(
 
 
 def _longest_path(
-    topology: Topology, wires: Mapping[Link, Wire], flows: Iterable[QueuePair], ack_every: int
+    topology: Topology, wires: Mapping[Link, Wire], flows: Iterable[QueuePair], ack_every: int, scale: Scale
 ) -> tuple[float, float]:
     """The longest round trip with empty queues, and the most that full queues can add to one."""
     routes = Routes(topology)
     place = {}
     for host in topology.hosts:
         uplink = topology.uplink(host.name)
-        place[host.name] = uplink.peer, wires[uplink.link].rate_bps, wires[uplink.link].delay_s
+        limit = topology.data_limits.get((uplink.peer, uplink.peer_number))
+        place[host.name] = (
+            routes.edges[host.name],
+            limit,
+            wires[uplink.link].rate_bps,
+            wires[uplink.link].delay_s,
+        )
     examples = {(place[flow.source], place[flow.destination]): flow for flow in flows}
     path_s = queues_s = 1e-9
     for flow in examples.values():
-        path = [wires[port.link] for port in routes.path(flow.source, flow.destination, 0)]
-        frame_s = [8 * FRAME_BYTES / wire.rate_bps for wire in path]
+        ports = routes.path(flow.source, flow.destination, 0)
+        path = [wires[port.link] for port in ports]
+        limits = [topology.data_limits.get((port.node, port.number), QueueLimit("", 0, 0)) for port in ports]
+        frame_s = [
+            max(8 * FRAME_BYTES / wire.rate_bps, scale.slowdown / limit.rate_pps)
+            for wire, limit in zip(path, limits, strict=True)
+        ]
+        packets = [
+            limit.depth_packets or wire.buffer_packets for wire, limit in zip(path, limits, strict=True)
+        ]
         # A packet waits for those that share its ACK, so a window must cover them too.
         waits_s = sum(frame_s) + ack_every * max(frame_s)
         path_s = max(path_s, 2 * sum(wire.delay_s for wire in path) + waits_s)
-        queues_s = max(
-            queues_s, sum(w.buffer_packets * s for w, s in zip(path[1:], frame_s[1:], strict=True))
-        )
+        queues_s = max(queues_s, sum(count * s for count, s in zip(packets[1:], frame_s[1:], strict=True)))
     return path_s, queues_s

@@ -15,13 +15,13 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from testbed.engine.network import Network, PortCounts
 from testbed.engine.transport import Echo, NextHopMac, Notice, Transport
 from testbed.engine.tuning import QueuePair, Tuning
 from testbed.errors import RunError
-from testbed.topology.graph import Topology
+from testbed.topology.graph import Link, Topology
 
 _SWITCH_TICK_NS = 400_000
 _HOST_TICK_NS = 1_000_000
@@ -132,15 +132,15 @@ class _Pause:
 
 
 class SwitchDriver:
-    """Runs a network of switches in a thread of its own, with each host behind an interface.
+    """Runs a network of switches in a thread of its own, with each host's port behind an interface.
 
     While it runs, the network's and the switches' methods may be called from any thread. Call the network's
     `flush_captures` and `take_output` now and then.
     """
 
-    def __init__(self, network: Network, interfaces: Mapping[str, str]) -> None:
+    def __init__(self, network: Network, interfaces: Mapping[tuple[str, int], str]) -> None:
         self._network = network
-        self._loop = _Loop(network, {(host, 0): name for host, name in interfaces.items()}, _SWITCH_TICK_NS)
+        self._loop = _Loop(network, interfaces, _SWITCH_TICK_NS)
         self.origin_s = self._loop.origin_s  # time 0 of the network, on the monotonic clock
         self._stop_fd = os.eventfd(0)
         self._thread = threading.Thread(target=self._serve, name="packets", daemon=True)
@@ -185,28 +185,34 @@ class _Uplink:
     buffer_packets: int = 0
 
 
+class Card(NamedTuple):
+    """One of a host's ports."""
+
+    interface: str
+    rate_bps: float
+
+
 class RoceHost:
-    """One host's RoCE interface. Make it inside the host's namespace; it works while `poll` runs.
+    """One host's RoCE interfaces. Make it inside the host's namespace; it works while `poll` runs.
 
     Times are on the monotonic clock. `transport` has the counts of the flows.
     """
 
     def __init__(
         self,
-        interface: str,
         host: str,
-        rate_bps: float,
+        cards: Sequence[Card],
         topology: Topology,
         flows: Sequence[QueuePair],
         tuning: Tuning,
         next_hop_mac: NextHopMac,
     ) -> None:
-        self._uplink = topology.uplink(host)
-        self._network = Network({self._uplink.link: _Uplink(rate_bps)}, {})
+        self._host = host
+        ports = list(zip(topology.ports[host].values(), cards, strict=True))
+        self._network = Network({port.link: _Uplink(card.rate_bps) for port, card in ports}, {})
         self.transport = Transport(self._network, topology, [host], flows, tuning, next_hop_mac)
-        self._loop = _Loop(
-            self._network, {(self._uplink.peer, self._uplink.peer_number): interface}, _HOST_TICK_NS
-        )
+        interfaces = {(port.peer, port.peer_number): card.interface for port, card in ports}
+        self._loop = _Loop(self._network, interfaces, _HOST_TICK_NS)
 
     def send(self, flow: int, size_bytes: int, tag: int) -> None:
         """Queue a message. Its notices, at both ends, carry the 64-bit tag."""
@@ -224,13 +230,13 @@ class RoceHost:
         """A sample of the in-band records since the last call."""
         return [e._replace(time_s=e.time_s + self._loop.origin_s) for e in self.transport.take_echoes()]
 
-    def set_rate_share(self, share: float) -> None:
-        """Make the link run at a share of its rate."""
-        self._network.set_link(self._uplink.link, rate_share=share)
+    def set_rate_share(self, link: Link, share: float) -> None:
+        """Make a link run at a share of its rate."""
+        self._network.set_link(link, rate_share=share)
 
     def port_counts(self) -> PortCounts:
-        """The frames that the host has sent and received."""
-        return self._network.totals().ports[self._uplink.node, 0]
+        """The frames that the host's first port has sent and received."""
+        return self._network.totals().ports[self._host, 0]
 
     def health(self) -> Health:
         """Loss and lateness so far."""

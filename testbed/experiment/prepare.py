@@ -13,7 +13,7 @@ from testbed.experiment.settings import Settings, flag
 from testbed.experiment.setup import RunOptions, Setup
 from testbed.faults.resolve import resolve
 from testbed.plan import scaling
-from testbed.program.paths import with_single_paths
+from testbed.program.paths import as_programmed
 from testbed.program.programs import Programs
 from testbed.results.run import Run
 from testbed.topology import Topology, names
@@ -39,7 +39,8 @@ def make_plan(settings: Settings) -> plan.Plan:
         _check_unchanged(settings)
         planned = _plan(settings, fabric_to_plan(settings))
         fabric = planned.topology
-        if not (settings.program.p4 or fabric.program or any(switch.program for switch in fabric.switches)):
+        own = any(switch.program or switch.entries for switch in fabric.switches)
+        if not (own or fabric.program or settings.program.p4 or settings.program.entries):
             return planned
         try:
             programs = program.load(replace(settings.program, controller=None), fabric)
@@ -59,8 +60,8 @@ def _plan(settings: Settings, fabric: Topology | None) -> plan.Plan:
 
 def _routed(settings: Settings, planned: plan.Plan, programs: Programs) -> plan.Plan:
     """The plan for the paths that these programs take."""
-    if (fabric := with_single_paths(planned.topology, programs)) is not planned.topology:
-        return _plan(settings, fabric)
+    if (fabric := as_programmed(planned.topology, programs)) is not planned.topology:
+        planned = _plan(settings, fabric)
     return (
         planned if all(each.has_known_paths for each in programs.distinct) else replace(planned, hashed=False)
     )

@@ -13,7 +13,7 @@ from testbed.results import regime
 
 def asks_about_queues(setup: Setup) -> bool:
     """Whether the user has brought something that queues decide."""
-    own_program = not all(map(is_default, setup.programs.distinct))
+    own_program = bool(setup.topology.queue_limits) or not all(map(is_default, setup.programs.distinct))
     return own_program or regime.asks_about_queues(setup.settings.given, (f.kind for f in setup.faults))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 import shutil
 import socket
@@ -87,6 +88,7 @@ def check() -> None:
 def _limits(blueprint: Blueprint) -> Iterator[str]:
     yield f"BMv2 limits ports in packets a second: bit rates hold for {blueprint.frame_bytes:,}-byte frames."
     rates_pps = [1 / blueprint.packet_s(link) for link in blueprint.shapes]
+    rates_pps += [limit.rate_pps for limit in blueprint.queue_limits if limit.rate_pps < math.inf]
     if (rounding := max(abs(max(1, round(rate)) / rate - 1) for rate in rates_pps)) > _NOTABLE_ROUNDING:
         yield f"BMv2 takes whole numbers of packets a second, so a port's rate is off by {rounding:.0%}."
     if any(link.delay_s and not shape.delay_s for link, shape in blueprint.shapes.items()):
@@ -121,6 +123,7 @@ class Bmv2Switches:
         self._clients: dict[str, thrift.Client] = {}
         self._relay: Relay | None = None
         self._relayed = {link: index for index, link in enumerate(network.relay_ends)}
+        self._limits = {(each.switch, each.port, each.priority): each for each in blueprint.queue_limits}
         self._socket_drops = 0
         self._notes = list(_limits(blueprint))
         self.version = version()
@@ -171,14 +174,16 @@ class Bmv2Switches:
         for name, port in (link.a, link.a_port), (link.b, link.b_port):
             if name not in self._clients:
                 continue
+            prioritises = self._blueprint.programs.switches[name].program.has_control_priority
             for queue in range(PRIORITY_QUEUES):
-                if (
-                    queue == self._control_queue
-                    and self._blueprint.programs.switches[name].program.has_control_priority
-                ):
-                    self._set_queue(name, port, queue, 0, _CONTROL_QUEUE_PACKETS)
-                else:
-                    self._set_queue(name, port, queue, rate_pps, self._blueprint.shapes[link].buffer_packets)
+                rate, packets = rate_pps, self._blueprint.shapes[link].buffer_packets
+                if queue == self._control_queue and prioritises:
+                    rate, packets = 0, _CONTROL_QUEUE_PACKETS  # unlimited
+                if limit := self._limits.get((name, port, queue)):
+                    if limit.rate_pps < (rate or math.inf):
+                        rate = max(1, round(limit.rate_pps))
+                    packets = packets if limit.depth_packets is None else limit.depth_packets
+                self._set_queue(name, port, queue, rate, packets)
 
     def _set_queue(self, name: str, port: int, queue: int, rate_pps: int, packets: int) -> None:
         client, where = self._clients[name], (thrift.i32(port), thrift.i32(queue))
@@ -194,8 +199,8 @@ class Bmv2Switches:
             self._running_relay().call("set_loss", self._relayed[link], state.loss if state.up else 1.0)
         else:
             self._network.set_passing(link, state.up)
-            if state.up and (host := self._network.host_of(link)):
-                self._network.shape_host(host, self._blueprint.shapes[link].rate_bps)
+            if state.up and self._network.host_of(link):
+                self._network.shape_host(link, self._blueprint.shapes[link].rate_bps)
         self._set_queues(link, state.rate_share)
 
     def tamper(self, link: Link, flow: FiveTuple, nth: int, action: Literal["drop", "mark"]) -> None:

@@ -28,11 +28,12 @@ class EmbeddedSwitches:
     def __init__(self, blueprint: Blueprint, network: Network) -> None:
         topology = self._topology = blueprint.topology
         facing = {
-            host: network.interfaces[network.switch_end(topology.uplink(host).link)] for host in topology.host
+            (host, number): network.interfaces[port.peer, port.peer_number]
+            for host in topology.host
+            for number, port in topology.ports[host].items()
         }
         ports = {name: FIRST_GRPC_PORT + index for index, name in enumerate(topology.switch)}
-        config = Config(topology, blueprint.shapes, facing, ports, blueprint.seed)
-        self._network = network
+        config = Config(topology, blueprint.shapes, facing, ports, blueprint.seed, blueprint.queue_limits)
         self._process, connection = start_python(
             "the embedded switch", partial(_serve, config), blueprint.log("switches")
         )
@@ -43,7 +44,7 @@ class EmbeddedSwitches:
         self._side.set_link(link, state)
 
     def tamper(self, link: Link, flow: FiveTuple, nth: int, action: Literal["drop", "mark"]) -> None:
-        self._side.tamper(self._network.host_of(link) or "", flow.source_port, nth, action)
+        self._side.tamper(link, flow.source_port, nth, action)
 
     def fault_drops(self) -> Mapping[Link, int]:
         totals = self._side.stats().totals

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from testbed.errors import RunError, quote
 from testbed.fabric import linux, nodes
 from testbed.fabric.switches import MTU_HEADROOM_BYTES
 from testbed.topology.graph import Host, Link, Topology
+from testbed.topology.routes import Routes
 
 ROCE_PORT = 4791
 
@@ -57,6 +58,7 @@ class Network:
         self.relay_ends = {link: (f"relay{i}a", f"relay{i}b") for i, link in enumerate(relayed)}
         self._home = os.open("/proc/self/ns/net", os.O_RDONLY)
         self.namespaces = {host.name: linux.new_network() for host in topology.hosts}
+        self._least_timeout_ms: dict[str, int] = {}
         self._add_nodes()
         self._wire(link for link in topology.links if wire_trunks or self.host_of(link))
         for host in topology.hosts:
@@ -71,21 +73,26 @@ class Network:
         """A switch and its port on a link."""
         return (link.b, link.b_port) if link.a in self.namespaces else (link.a, link.a_port)
 
-    def host_counts(self, host: str) -> linux.InterfaceCounts:
-        """What a host's interface has sent and received."""
-        return linux.interface_counts(self.mininet[host].pid)[self.interfaces[host, 0]]
+    def _host_end(self, link: Link) -> tuple[str, int]:
+        return (link.a, link.a_port) if link.a in self.namespaces else (link.b, link.b_port)
+
+    def host_counts(self, host: str) -> dict[int, linux.InterfaceCounts]:
+        """What each of a host's ports has sent and received."""
+        counts = linux.interface_counts(self.mininet[host].pid)
+        return {port: counts[self.interfaces[host, port]] for port in self.topology.ports[host]}
 
     def protocol_counts(self, host: str) -> dict[str, int]:
         """What a host's IP and TCP have counted."""
         return linux.protocol_counts(self.mininet[host].pid)
 
-    def shape_host(self, host: str, rate_bps: float) -> None:
+    def shape_host(self, link: Link, rate_bps: float) -> None:
         """Limit a host's rate. Bare TCP acknowledgements pass freely, as does RoCE, which paces itself."""
-        device = f"dev {self.interfaces[host, 0]}"
+        host, port = self._host_end(link)
+        device = f"dev {self.interfaces[host, port]}"
         bypass = f"filter add {device} parent 1: protocol ip prio 1 u32"
         lines = [
             f"qdisc add {device} root handle 1: htb default 1",
-            f"class add {self._data_class(host, rate_bps)}",
+            f"class add {self._data_class(link, rate_bps)}",
             f"qdisc add {device} parent 1:1 pfifo limit 100000",
             f"{bypass} match ip protocol 17 0xff match ip dport {ROCE_PORT} 0xffff flowid 1:0",
             *(
@@ -96,14 +103,32 @@ class Network:
         ]
         self._batch("tc", lines, host)
         # On a slow link a short queue outlasts TCP's usual 200 ms, and it would send again what is not lost.
-        timeout_ms = round(
+        self._least_timeout_ms[host] = round(
             1000 * min(max(0.2, _LEAST_TIMEOUT_PACKETS * 8 * self.packet_bytes / rate_bps), 30)
         )
-        self._batch("ip", [f"route replace {self._route(host)} rto_min {timeout_ms}ms"], host)
+        self._batch("ip", [self._route(host, "default", [0])], host)
 
-    def set_host_rate(self, host: str, rate_bps: float) -> None:
-        """Change the rate of a host that `shape_host` has shaped."""
-        self._batch("tc", [f"class change {self._data_class(host, rate_bps)}"], host)
+    def set_host_rate(self, link: Link, rate_bps: float) -> None:
+        """Change the rate of a link that `shape_host` has shaped."""
+        self._batch("tc", [f"class change {self._data_class(link, rate_bps)}"], self._host_end(link)[0])
+
+    def route_hosts(self, down: Collection[Link]) -> list[str]:
+        """Have each host with several ports spread its flows over those that lead somewhere. Names them."""
+        hosts = [name for name in self.topology.host if len(self.topology.ports[name]) > 1]
+        routes = Routes(self.topology, down)
+        for host in hosts:
+            with linux.visiting(self.namespaces[host]):
+                linux.set_network_sysctls({"ipv4/fib_multipath_hash_policy": 1})  # by the five-tuple
+            hops = {
+                peer.ip: routes.next_hops(host, peer.name)
+                for peer in self.topology.hosts
+                if peer.name != host
+            }
+            lines = [
+                self._route(host, ip, [port.number for port in ports]) for ip, ports in hops.items() if ports
+            ]
+            self._batch("ip", lines, host)
+        return hosts
 
     def set_passing(self, link: Link, passing: bool) -> None:
         """Have both ends of a wired link discard what they send, or stop that. Shape a host again afterwards.
@@ -115,16 +140,18 @@ class Network:
             lines = [f"qdisc replace {device} root handle 2: pfifo limit 0", f"qdisc delete {device} root"]
             self._batch("tc", lines if passing else lines[:1], node if node in self.namespaces else None)
 
-    def _route(self, host: str) -> str:
+    def _route(self, host: str, destination: str, ports: Sequence[int]) -> str:
+        hops = " ".join(f"{'nexthop ' * (len(ports) > 1)}dev {self.interfaces[host, port]}" for port in ports)
         # The route's MTU is smaller than the interface's, which leaves the headroom free.
-        return f"default dev {self.interfaces[host, 0]} mtu {self.packet_bytes}"
+        limits = f"mtu {self.packet_bytes} rto_min {self._least_timeout_ms.get(host, 200)}ms"
+        return f"route replace {destination} {limits} {hops}"
 
-    def _data_class(self, host: str, rate_bps: float) -> str:
+    def _data_class(self, link: Link, rate_bps: float) -> str:
         # A full bucket loses the time by which a timer is late, so it holds half a packet or 2 ms.
         burst_bytes = round(max(self.packet_bytes / 2, rate_bps / 8 * 0.002))
         return (
-            f"dev {self.interfaces[host, 0]} parent 1: classid 1:1 htb rate {max(8, round(rate_bps))}bit "
-            f"burst {burst_bytes} cburst {burst_bytes} quantum {self.mtu}"
+            f"dev {self.interfaces[self._host_end(link)]} parent 1: classid 1:1 htb "
+            f"rate {max(8, round(rate_bps))}bit burst {burst_bytes} cburst {burst_bytes} quantum {self.mtu}"
         )
 
     def _add_nodes(self) -> None:
@@ -168,20 +195,22 @@ class Network:
             linux.turn_offloads_off(name)
 
     def _address(self, host: Host, neighbours: Mapping[str, str]) -> None:
-        interface = self.interfaces[host.name, 0]
-        lines = [
-            "link set dev lo up",
-            f"address add {host.ip}/{host.prefix_length} dev {interface} noprefixroute",
-            f"link set dev {interface} up",
-            f"route add {self._route(host.name)}",
-            *(
-                f"neighbour add {ip} lladdr {mac} dev {interface} nud permanent"
-                for ip, mac in neighbours.items()
-            ),
-        ]
-        self._batch("ip", lines, host.name)
-        with linux.visiting(self.namespaces[host.name]):
-            linux.turn_offloads_off(interface)
+        """A host's ports share its addresses, as those of a bond do."""
+        for port in self.topology.ports[host.name]:
+            interface = self.interfaces[host.name, port]
+            lines = [
+                "link set dev lo up",
+                f"address add {host.ip}/{host.prefix_length} dev {interface} noprefixroute",
+                f"link set dev {interface} up",
+                self._route(host.name, "default", [0]),
+                *(
+                    f"neighbour add {ip} lladdr {mac} dev {interface} nud permanent"
+                    for ip, mac in neighbours.items()
+                ),
+            ]
+            self._batch("ip", lines, host.name)
+            with linux.visiting(self.namespaces[host.name]):
+                linux.turn_offloads_off(interface)
 
     def _run_commands(self, host: Host) -> None:
         for command in host.commands:
@@ -224,6 +253,6 @@ def _name_interfaces(topology: Topology) -> dict[tuple[str, int], str]:
         for port in ports:
             name = f"{node}-eth{port}"
             if any("eth0" in command.split() for command in commands):
-                name = "eth0"
+                name = f"eth{port}"
             names[node, port] = name if len(name) <= _LONGEST_INTERFACE_NAME else f"_{index}-eth{port}"
     return names

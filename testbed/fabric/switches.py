@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from testbed.faults.controls import LinkState
-from testbed.topology.graph import Link, Topology
+from testbed.topology.graph import Link, QueueLimit, Topology
 
 if TYPE_CHECKING:
     from testbed.program.programs import Programs
@@ -40,6 +40,7 @@ class Blueprint:
     seed: int = 1
     faulty: tuple[Link, ...] = ()  # the links that faults may touch
     logs: Path | None = None
+    queue_limits: tuple[QueueLimit, ...] = ()  # as emulated
 
     def log(self, name: str) -> Path | None:
         """Where a process's output goes."""

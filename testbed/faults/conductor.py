@@ -138,7 +138,9 @@ class Conductor:
             progress.end_s = now_s
             if fault.kind == "drop":
                 self._blame(fault.links[0], progress)
-            self._controls.tamper(fault.flow, int(fault.value), "drop" if fault.kind == "drop" else "mark")
+            self._controls.tamper(
+                fault.links[0], fault.flow, int(fault.value), "drop" if fault.kind == "drop" else "mark"
+            )
         else:
             end_s = fault.end_s if fault.duration_s is None else now_s + fault.duration_s
             if end_s is not None:

@@ -24,11 +24,11 @@ class Controls(Protocol):
     def set_link(self, link: Link, state: LinkState) -> None:
         """Change a link, without telling the switches."""
 
-    def tamper(self, flow: int, nth: int, action: Literal["drop", "mark"]) -> None:
-        """Drop or mark the nth data packet that a flow sends from now on, counting from 1."""
+    def tamper(self, link: Link, flow: int, nth: int, action: Literal["drop", "mark"]) -> None:
+        """Drop or mark the nth data packet that a flow sends on its host's link from now on, from 1."""
 
     def reroute(self, down: Collection[Link]) -> None:
-        """Rewrite the generated routes so that they avoid these links."""
+        """Have the generated routes, and hosts with several ports, avoid these links."""
 
     def set_slowness(self, host: str, factor: float) -> None:
         """Make a host's compute take `factor` times as long from now on."""

@@ -11,6 +11,7 @@ from testbed.faults.spec import FaultOptions, Phase, Written, parse_fault, parse
 from testbed.plan.job import Activity, Job
 from testbed.topology import names
 from testbed.topology.graph import Link, Topology
+from testbed.topology.routes import Routes
 
 MAX_FLAPS = 1000
 MAX_SLOWNESS = 1000
@@ -54,7 +55,8 @@ def _targeted(written: Written, topology: Topology, job: Job, run_s: float) -> F
     fault, kind, value = Fault(written.text, written.kind), written.kind, written.value
     if kind in ("drop", "mark"):
         flow = _flow(written.target, topology, job)
-        link = topology.uplink(job.flows[flow].source).link
+        chosen = job.flows[flow]
+        link = Routes(topology).first_hop(chosen.source, chosen.destination, chosen.source_port).link
         return replace(fault, links=(link,), flow=flow, value=units.integer(1, 2**31)(value))
     if kind == "slow":
         factor = units.parse_positive(value.lower().removesuffix("x"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,7 +50,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class _Trunk:
-    """The links between two edge switches."""
+    """The links between two hosts, but for a host's only one."""
 
     shares: dict[int, float]  # of the traffic, when every switch spreads it evenly
     cuts: list[frozenset[int]]  # for each hop, the links of which all its traffic must cross one
@@ -81,34 +81,55 @@ class Network:
         self._link = {(port.node, port.number): index for index, port in enumerate(self.ports)}
         self._byte_s = np.array([8 / port.link.rate_bps for port in self.ports])
         self._byte_s *= wire.frame_bytes / wire.payload_bytes
-        uplinks = [topology.uplink(name) for name in self.names]
-        self._up = np.array([self._link[port.node, port.number] for port in uplinks])
-        self._down = np.array([self._link[port.peer, port.peer_number] for port in uplinks])
-        self._delay_s = np.array([port.link.delay_s for port in uplinks])
-        self._edge = _first_alike([port.peer for port in uplinks])
+        for port, limit in topology.data_limits.items():
+            index = self._link[port]
+            self._byte_s[index] = max(self._byte_s[index], 1 / (limit.rate_pps * wire.payload_bytes))
+        self._cuts: dict[frozenset[int], int] = {}
+        uplinks = [topology.ports[name].values() for name in self.names]
+        self.links_of = np.array([len(ports) for ports in uplinks])  # for each host
+        self._up = self._together([[(port.node, port.number) for port in ports] for ports in uplinks])
+        self._down = self._together([[(port.peer, port.peer_number) for port in ports] for ports in uplinks])
+        self._delay_s = np.array([min(port.link.delay_s for port in ports) for ports in uplinks])
+        # Hosts with one link share their switch's trunks. The others' trunks hold their own links.
+        edges = [
+            topology.uplink(name).peer if len(topology.ports[name]) == 1 else name for name in self.names
+        ]
+        self._edge = _first_alike(edges)
         self.server = _first_alike([host.server for host in topology.hosts])
         self._flows: dict[tuple[str, int, int, int], Flow] = {}
         self._taken: dict[int, set[int]] = defaultdict(set)
-        self._trunks: dict[tuple[str, int], _Trunk] = {}
+        self._trunks: dict[tuple[int, int], _Trunk] = {}
         self._paths: dict[Flow, list[int]] = {}
         self._crossings: dict[tuple[Pairs, Spreading], _Crossing] = {}
-        self._cuts: dict[frozenset[int], int] = {}
         self._shared: dict[tuple[str, bytes, bytes, bytes], Pairs] = {}
         self._reaches: dict[Pairs, tuple[Reach, Reach]] = {}
+
+    def _together(self, groups: Sequence[Sequence[tuple[str, int]]]) -> Ints:
+        """The resource that stands for each group of ports."""
+        cuts = [frozenset(self._link[port] for port in group) for group in groups]
+        self._add_cuts(cuts)
+        return np.array([self._cuts[cut] for cut in cuts])
+
+    def _add_cuts(self, cuts: Iterable[frozenset[int]]) -> None:
+        new = [cut for cut in dict.fromkeys(cuts) if cut not in self._cuts]
+        self._cuts |= {cut: min(cut) for cut in new if len(cut) == 1}
+        wide = [cut for cut in new if len(cut) > 1]
+        self._cuts |= {cut: index for index, cut in enumerate(wide, self.resources)}
+        self._byte_s = np.r_[self._byte_s, [1 / (1 / self._byte_s[list(cut)]).sum() for cut in wide]]
 
     def flow(self, lane: str, source: int, destination: int, channel: int) -> Flow:
         """A flow with its seeded source port, which is the same at every scale."""
         key = lane, source, destination, channel
         if key not in self._flows:
             taken, ends = self._taken[source], (self.names[source], self.names[destination])
-            if len(taken) >= MOST_FLOWS_PER_HOST:
-                raise InputError(
-                    f"{ends[0]} would need over {MOST_FLOWS_PER_HOST:,} flows. Use fewer --channels or hosts."
-                )
+            if len(taken) >= (most := MOST_FLOWS_PER_HOST // int(self.links_of[source])):
+                raise InputError(f"{ends[0]} would need over {most:,} flows. Use fewer --channels or hosts.")
             for attempt in itertools.count():
                 text = repr((self._seed, lane, ends, channel, attempt)).encode()
                 draw = int.from_bytes(hashlib.blake2s(text, digest_size=2).digest(), "big")
-                if (port := FIRST_PORT + draw % (2**16 - FIRST_PORT)) not in taken:
+                port = FIRST_PORT + draw % (2**16 - FIRST_PORT)
+                # The source port picks the host's link, and a pair's channels take the links in turn.
+                if port not in taken and not (port - channel - destination) % self.links_of[source]:
                     break
             taken.add(port)
             self._flows[key] = Flow(*ends, port)
@@ -169,7 +190,7 @@ class Network:
         if pairs not in self._reaches:
             trunks, row = self._trunks_of(pairs)
             delay_s, forwarding_s, switches = np.array(
-                [(t.reach.delay_s, t.reach.forwarding_s, t.reach.switches) for t in trunks]
+                [(t.reach.delay_s, t.reach.forwarding_s, t.reach.switches) for t in trunks], float
             )[row].T
             delay_s += self._delay_s[pairs.source] + self._delay_s[pairs.destination]
             forwarding_s += self._byte_s[self._down[pairs.destination]] * self.wire.payload_bytes
@@ -185,27 +206,34 @@ class Network:
             self._edge[pairs.source] * count + self._edge[pairs.destination], return_inverse=True
         )
         ends = (divmod(key, count) for key in keys.tolist())
-        return [self._trunk(self.topology.uplink(self.names[a]).peer, b) for a, b in ends], row
+        return [self._trunk(a, b) for a, b in ends], row
 
-    def _trunk(self, switch: str, host: int) -> _Trunk:
-        if (switch, host) not in self._trunks:
-            shares: dict[int, float] = {}
-            front, target = {switch: 1.0}, self.topology.uplink(self.names[host]).peer
-            delay_s, forwarding_s, cuts = 0.0, 0.0, []
-            while target not in front:
+    def _shared_part(self, source: int, destination: int) -> slice:
+        """The hops of a path that are its trunk's."""
+        return slice(int(self.links_of[source] == 1), -1 if self.links_of[destination] == 1 else None)
+
+    def _trunk(self, source: int, destination: int) -> _Trunk:
+        if (source, destination) not in self._trunks:
+            hops: list[dict[int, float]] = []
+            front, target = {self.names[source]: 1.0}, self.names[destination]
+            while not hops or target not in front:
                 reached: dict[str, float] = defaultdict(float)
-                ports: list[Port] = []
+                hops.append({})
                 for node, share in front.items():
-                    ports += (choices := self._routes.next_hops(node, self.names[host]))
+                    choices = self._routes.next_hops(node, target)
                     for port in choices:
-                        shares[self._link[node, port.number]] = share / len(choices)
+                        hops[-1][self._link[node, port.number]] = share / len(choices)
                         reached[port.peer] += share / len(choices)
-                cuts.append(frozenset(self._link[port.node, port.number] for port in ports))
-                delay_s += min(port.link.delay_s for port in ports)
-                forwarding_s += 8 * self.wire.frame_bytes / max(port.link.rate_bps for port in ports)
                 front = reached
-            self._trunks[switch, host] = _Trunk(shares, cuts, Reach(delay_s, forwarding_s, len(cuts) + 1))
-        return self._trunks[switch, host]
+            delay_s = sum(min(self.ports[link].link.delay_s for link in hop) for hop in hops[1:-1])
+            forwarding_s = sum(self._byte_s[list(hop)].min() for hop in hops[1:-1]) * self.wire.payload_bytes
+            own = hops[self._shared_part(source, destination)]
+            self._trunks[source, destination] = _Trunk(
+                {link: share for hop in own for link, share in hop.items()},
+                [frozenset(hop) for hop in own],
+                Reach(delay_s, forwarding_s, len(hops) - 1),
+            )
+        return self._trunks[source, destination]
 
     def _spread(self, pairs: Pairs) -> _Crossing:
         trunks, row_of_pair = self._trunks_of(pairs)
@@ -215,9 +243,7 @@ class Network:
         """A cut has the rates of its links together, and carries all that must cross it or a part of it."""
         trunks, row_of_pair = self._trunks_of(pairs)
         cuts = dict.fromkeys(cut for trunk in trunks for cut in trunk.cuts)
-        new = [cut for cut in cuts if cut not in self._cuts]
-        self._cuts |= {cut: index for index, cut in enumerate(new, self.resources)}
-        self._byte_s = np.r_[self._byte_s, [1 / (1 / self._byte_s[list(cut)]).sum() for cut in new]]
+        self._add_cuts(cuts)
         holding = defaultdict(list)
         for cut in cuts:
             for link in cut:
@@ -235,7 +261,8 @@ class Network:
             for channel in range(channels):
                 flow = self.flow(pairs.lane, source, destination, channel)
                 if flow not in self._paths:
-                    self._paths[flow] = [self._link[port.node, port.number] for port in self.path(flow)[1:-1]]
+                    ports = self.path(flow)[self._shared_part(source, destination)]
+                    self._paths[flow] = [self._link[port.node, port.number] for port in ports]
                 links += self._paths[flow]
                 rows += [pair] * len(self._paths[flow])
         row = np.array(rows, dtype=np.int64)
@@ -245,7 +272,7 @@ class Network:
         """The sending ports that the bundled programs' hash picks for a flow."""
         source, destination = self.topology.host[flow.source], self.topology.host[flow.destination]
         value = flow_hash(source.ip, destination.ip, self.wire.protocol, flow.source_port, self.wire.port)
-        return self._routes.path(flow.source, flow.destination, value)
+        return self._routes.path(flow.source, flow.destination, value, flow.source_port)
 
 
 def _crossing(row_of_pair: Ints, rows: Sequence[dict[int, float]]) -> _Crossing:

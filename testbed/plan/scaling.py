@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING
 
 from testbed.errors import InputError
 from testbed.plan.job import Job, Scale, Wire
-from testbed.topology.graph import Link
+from testbed.topology.graph import Link, QueueLimit, Topology
 
 if TYPE_CHECKING:
     from testbed.plan.planning import Plan
@@ -42,9 +42,8 @@ def for_wall_clock(
     if slowdown is None:
         topology, load = plan.topology, plan.load
         senders = load.senders or [topology.gpu_hosts[0].name]
-        packets_per_s = (
-            sum(topology.uplink(host).link.rate_bps for host in senders) / 8 / plan.wire.frame_bytes
-        )
+        rate_bps = sum(port.link.rate_bps for host in senders for port in topology.ports[host].values())
+        packets_per_s = rate_bps / 8 / plan.wire.frame_bytes
         slowdown = _round_up(packets_per_s * (load.hops / load.packets if load.packets else 1.0) / hops_per_s)
     if scale is None and not budget_s:
         raise InputError("the budget is zero. Give --budget a time such as 40s.")
@@ -79,12 +78,27 @@ def link(real: Link, job: Job) -> EmulatedLink:
     """A link in a run. Its buffer holds its real bytes, or in a coarse run its packets, up to 512."""
     scale = job.scale
     packets = max(1, real.buffer_bytes // job.wire.frame_bytes)
-    buffer_packets = scale.blend(packets / scale.bytes, min(packets, SHRUNK_BUFFER_PACKETS))
     return EmulatedLink(
         rate_bps=real.rate_bps / scale.slowdown,
         delay_s=real.delay_s * (scale.slowdown if job.rates_are_emulated else scale.time),
-        buffer_packets=max(1, round(buffer_packets)),
+        buffer_packets=_buffer_packets(packets, scale),
     )
+
+
+def queue_limits(topology: Topology, scale: Scale) -> tuple[QueueLimit, ...]:
+    """The limits that a user's entries set, in a run."""
+    return tuple(
+        replace(
+            limit,
+            rate_pps=limit.rate_pps / scale.slowdown,
+            depth_packets=limit.depth_packets and _buffer_packets(limit.depth_packets, scale),
+        )
+        for limit in topology.queue_limits
+    )
+
+
+def _buffer_packets(packets: int, scale: Scale) -> int:
+    return max(1, round(scale.blend(packets / scale.bytes, min(packets, SHRUNK_BUFFER_PACKETS))))
 
 
 class Shrinker:

@@ -13,9 +13,9 @@ from p4.v1 import p4runtime_pb2
 from testbed import reading, units
 from testbed.errors import InputError, quote, suggest
 from testbed.program import entries
-from testbed.program.entry_set import EntrySet, QueueSetting, Row, Written
+from testbed.program.entry_set import EntrySet, Row, Written
 from testbed.program.p4info import MatchField, Message, needs_priority
-from testbed.program.programs import DROP_PORT, PRIORITY_QUEUES, RegisterWrite
+from testbed.program.programs import DROP_PORT, PRIORITY_QUEUES, QueueSetting, RegisterWrite
 from testbed.program.replication import Mirror, MulticastGroup, MulticastNode
 from testbed.program.values import parse_value
 

@@ -12,19 +12,8 @@ from testbed.errors import InputError
 from testbed.program.entries import Update, entry_key, update_of
 from testbed.program.handles import Handles
 from testbed.program.p4info import Message, P4Info
-from testbed.program.programs import Entry, RegisterWrite
+from testbed.program.programs import Entry, QueueSetting, RegisterWrite
 from testbed.program.replication import Replication
-
-
-@dataclass(frozen=True)
-class QueueSetting:
-    """A `set_queue_rate` or `set_queue_depth` line: it has one of the two values. Later lines win."""
-
-    port: int | None  # None: every port
-    priority: int | None  # None: each of the port's queues
-    rate_pps: int | None  # 0: unlimited
-    depth_packets: int | None
-    place: str
 
 
 @dataclass

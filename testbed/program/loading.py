@@ -69,6 +69,7 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None) -
             tuple(entries.register_writes),
             generate_routes,
             watched[program.json_path],
+            tuple(entries.queue_settings),
         )
     return Programs(switches, options, controller, tuple(dict.fromkeys(notes)))
 

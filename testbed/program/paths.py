@@ -1,7 +1,9 @@
-"""The paths of programs that have one next hop for each destination, for the prediction and the report."""
+"""What programs and their entries make of a fabric: single paths, and limited queues."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from ipaddress import IPv4Address
@@ -9,11 +11,31 @@ from ipaddress import IPv4Address
 from p4.v1 import p4runtime_pb2
 
 from testbed.program import contract
-from testbed.program.programs import Programs, SwitchProgram
-from testbed.topology.graph import Topology
+from testbed.program.programs import PRIORITY_QUEUES, Programs, SwitchProgram
+from testbed.topology.graph import QueueLimit, Topology
 
 
-def with_single_paths(topology: Topology, programs: Programs) -> Topology:
+def as_programmed(topology: Topology, programs: Programs) -> Topology:
+    """The topology as these programs run it; itself, if they change nothing of it."""
+    limits: dict[tuple[str, int, int], QueueLimit] = {}
+    for name, given in programs.switches.items():
+        for setting in given.queue_settings:
+            ports = [port for port in topology.ports[name] if setting.port in (None, port)]
+            priorities = [
+                priority for priority in range(PRIORITY_QUEUES) if setting.priority in (None, priority)
+            ]
+            for key in itertools.product([name], ports, priorities):
+                limit = limits.get(key, QueueLimit(*key))
+                limits[key] = (
+                    replace(limit, depth_packets=setting.depth_packets)
+                    if setting.rate_pps is None
+                    else replace(limit, rate_pps=setting.rate_pps or math.inf)
+                )
+    routed = _with_single_paths(topology, programs)
+    return replace(routed, queue_limits=tuple(limits.values())) if limits else routed
+
+
+def _with_single_paths(topology: Topology, programs: Programs) -> Topology:
     """The topology with the choices that these programs will make; itself, unless all are of level 2."""
     if any(program.level != 2 for program in programs.distinct):
         return topology

@@ -66,6 +66,17 @@ class RegisterWrite:
 
 
 @dataclass(frozen=True)
+class QueueSetting:
+    """A `set_queue_rate` or `set_queue_depth` line: it has one of the two values. Later lines win."""
+
+    port: int | None  # None: every port
+    priority: int | None  # None: each of the port's queues
+    rate_pps: int | None  # 0: unlimited
+    depth_packets: int | None
+    place: str
+
+
+@dataclass(frozen=True)
 class Watched:
     """An object of the program that the user named as telemetry."""
 
@@ -82,6 +93,7 @@ class SwitchProgram:
     register_writes: tuple[RegisterWrite, ...] = ()
     generate_routes: bool = True
     watched: tuple[Watched, ...] = ()
+    queue_settings: tuple[QueueSetting, ...] = ()
 
 
 @dataclass(frozen=True)

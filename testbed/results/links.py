@@ -120,7 +120,7 @@ def bottlenecks(
 
 def _any_way(routes: Routes, traffic: Traffic, source: str, destination: str) -> list[int]:
     """The rows of every port on a shortest path, the sender's first."""
-    ports = [routes.topology.uplink(source)]
+    ports = list(routes.next_hops(source, destination))
     seen = {destination}
     for port in ports:
         if port.peer not in seen:

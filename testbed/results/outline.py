@@ -53,7 +53,10 @@ def write(folder: Path, job: Job, topology: Topology) -> None:
         addresses = topology.host[flow.source].ip, topology.host[flow.destination].ip
         hashed = flow_hash(*addresses, job.wire.protocol, flow.source_port, job.wire.port)
         paths.append(
-            [(port.node, port.number) for port in routes.path(flow.source, flow.destination, hashed)]
+            [
+                (port.node, port.number)
+                for port in routes.path(flow.source, flow.destination, hashed, flow.source_port)
+            ]
         )
     flows = {
         "source": [flow.source for flow in job.flows],

@@ -100,7 +100,7 @@ def read(folder: Path, topology: Topology, end_s: float, shrink: float) -> Traff
                 totals[name][row] = values[-1]
             for name in _LEVELS:
                 series[name][row] = _hold(at_s, kept[name][row, sampled], edges_s)
-    uplinks = [topology.uplink(name) for name in topology.host]
+    uplinks = [port for name in topology.host for port in topology.ports[name].values()]
     facing = [rows[port.peer, port.peer_number] for port in uplinks]
     return Traffic(own + uplinks, edges_s, _with_hosts(series, facing), _with_hosts(totals, facing), shrink)
 
@@ -135,7 +135,7 @@ def _hold(times_s: Array, levels: Array, edges_s: Array) -> Array:
 
 
 def _with_hosts(columns: Columns, facing: list[int]) -> Columns:
-    """Adds a row for each host, from the switch ports that face them."""
+    """Adds a row for each port of a host, from the switch ports that face them."""
     received = columns.pop("rx_bytes")[facing]
     fill = {"tx_bytes": received, **dict.fromkeys(_LEVELS, np.full(received.shape, np.nan))}
     return {name: np.concatenate([values, fill.get(name, received * 0)]) for name, values in columns.items()}

@@ -37,7 +37,9 @@ def _serve(config: Config, connection: Connection, stack: ExitStack) -> None:
     def now_ns() -> int:
         return int((time.monotonic() - driver.origin_s) * 1e9)
 
-    fleet = stack.enter_context(closing(Fleet(config.topology, config.links, config.seed, now_ns)))
+    fleet = stack.enter_context(
+        closing(Fleet(config.topology, config.links, config.seed, now_ns, config.queue_limits))
+    )
     network = fleet.network
     driver = SwitchDriver(network, config.interfaces)
     stack.callback(driver.stop)

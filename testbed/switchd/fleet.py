@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from testbed.engine.network import Network, Wire
 from testbed.engine.switch import Anomaly, Switch
 from testbed.switchd.device import Device
-from testbed.topology.graph import Link, Topology
+from testbed.topology.graph import Link, QueueLimit, Topology
 
 
 class _CpuPort:
@@ -31,11 +31,18 @@ class Fleet:
     """The switches start with no program. `clock` gives nanoseconds of the network's time."""
 
     def __init__(
-        self, topology: Topology, wires: Mapping[Link, Wire], seed: int, clock: Callable[[], int]
+        self,
+        topology: Topology,
+        wires: Mapping[Link, Wire],
+        seed: int,
+        clock: Callable[[], int],
+        limits: Iterable[QueueLimit] = (),
     ) -> None:
         self.switches = {switch.name: Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
         ports = {switch.name: switch.cpu_port for switch in topology.switches if switch.cpu_port is not None}
         self.network = Network(wires, self.switches, seed, ports)
+        for limit in limits:
+            self.network.limit_queue(limit)
         waiting: dict[str, list[bytes]] = {name: [] for name in ports}
         cpus = {name: _CpuPort(self.network, name, port, waiting) for name, port in ports.items()}
         self.devices = {

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from testbed.engine.network import Totals, Wire
     from testbed.engine.wall import Health
     from testbed.faults.controls import LinkState
-    from testbed.topology.graph import Link, Topology
+    from testbed.topology.graph import Link, QueueLimit, Topology
 
 _ANSWER_S = 60.0
 
@@ -27,9 +27,10 @@ class Config:
 
     topology: Topology
     links: Mapping[Link, Wire]  # as emulated
-    interfaces: Mapping[str, str]  # by host: the end of its veth that faces the fabric
+    interfaces: Mapping[tuple[str, int], str]  # by host and port: the end of its veth that faces the fabric
     grpc_ports: Mapping[str, int] = field(default_factory=dict)  # by switch; any free one if missing
     seed: int = 0
+    queue_limits: tuple[QueueLimit, ...] = ()  # as emulated
 
 
 class Stats(NamedTuple):
@@ -52,9 +53,9 @@ class SideChannel:
         """Change a link's health, without telling the switches."""
         self._call("set_link", link, state.up, state.rate_share, state.loss)
 
-    def tamper(self, host: str, source_port: int, nth: int, action: str) -> None:
-        """`drop` or `mark` the nth data packet that a host sends from a port, from now on."""
-        self._call("tamper", host, source_port, nth, action)
+    def tamper(self, link: Link, source_port: int, nth: int, action: str) -> None:
+        """`drop` or `mark` the nth data packet from a source port on a host's link, from now on."""
+        self._call("tamper", link, source_port, nth, action)
 
     def capture(self, link: Link, path: Path) -> None:
         """Write a link's frames to a pcap file from now on."""

@@ -13,6 +13,7 @@ from testbed.errors import InputError, quote, suggest
 from testbed.topology.graph import Host, Link, Storage, Switch, Topology
 
 MAX_NODES = 40_000
+MAX_HOST_LINKS = 8
 MAX_LINKS = 200_000
 MAX_PORT = 510  # v1model's ports have nine bits, and 511 drops
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,31}")
@@ -118,18 +119,17 @@ class Draft:
             raise InputError(f"{place}: the topology has more than the limit of {MAX_LINKS:,} links.")
         self.links.append(LinkDraft(place, (a, b), cable, ports))
 
-    def edges(self) -> dict[str, str]:
-        """Each host's switch."""
-        edge: dict[str, str] = {}
+    def edges(self) -> dict[str, list[str]]:
+        """The switch at each of a host's ports."""
+        edge: dict[str, list[str]] = defaultdict(list)
         for link in self.links:
             for node, peer in (link.ends, link.ends[::-1]):
-                if node in edge:
-                    raise InputError(
-                        f"{link.place}: the host {quote(node)} has a second link. A host is one network"
-                        " interface: make each interface a host, and give them the same server."
-                    )
                 if node in self.hosts:
-                    edge[node] = peer
+                    edge[node].append(peer)
+                    if len(edge[node]) > MAX_HOST_LINKS:
+                        raise InputError(
+                            f"{link.place}: {quote(node)} has over {MAX_HOST_LINKS} links, the limit."
+                        )
         for name, host in self.hosts.items():
             if name not in edge:
                 raise InputError(f"{host.place}: the host {quote(name)} has no link. Join it to a switch.")
@@ -147,21 +147,25 @@ class Draft:
         )
         return Topology(name, self._addressed_hosts(edge), switches, self._numbered_links(), **details)
 
-    def _tiers(self, edge: dict[str, str]) -> dict[str, int]:
+    def _tiers(self, edge: dict[str, list[str]]) -> dict[str, int]:
         neighbours = defaultdict(list)
         for link in self.links:
             a, b = link.ends
             if a in self.switches and b in self.switches:
                 neighbours[a].append(b)
                 neighbours[b].append(a)
-        leaves = [edge[name] for name, host in self.hosts.items() if host.gpus]
-        reached = _distances(neighbours, leaves[:1])
-        for name, switch in self.switches.items():
-            if name not in reached:
-                raise InputError(
-                    f"{switch.place}: the topology is disconnected: no path joins {quote(name)} to"
-                    f" {quote(leaves[0])}. Add a link, or remove the switch."
-                )
+        leaves = [leaf for name, host in self.hosts.items() if host.gpus for leaf in edge[name]]
+        planes: dict[str, str] = {}  # switches that reach one another, by the first of them
+        for leaf in leaves:
+            planes |= {} if leaf in planes else dict.fromkeys(_distances(neighbours, [leaf]), leaf)
+        # Hosts forward nothing, so any two need a plane in common.
+        kinds = {frozenset(planes.get(leaf, leaf) for leaf in own): own[0] for own in reversed(edge.values())}
+        apart = [(kinds[a], kinds[b]) for a, b in itertools.combinations(kinds, 2) if a.isdisjoint(b)]
+        for name, other in [(name, leaves[0]) for name in self.switches if name not in planes] + apart:
+            raise InputError(
+                f"{self.switches[name].place}: the topology is disconnected: no path joins {quote(name)} to"
+                f" {quote(other)}. Add a link, or remove the switch."
+            )
         return _distances(neighbours, leaves)
 
     def _numbered_links(self) -> tuple[Link, ...]:
@@ -172,12 +176,14 @@ class Draft:
                     if (node, port) in taken:
                         raise InputError(f"{link.place}: port {port} of {quote(node)} is used twice.")
                     taken.add((node, port))
-        counters = {name: itertools.count(1) for name in self.switches}
+        counters = {
+            name: itertools.count(int(name in self.switches)) for name in (*self.hosts, *self.switches)
+        }
 
         def number(link: LinkDraft, end: int) -> int:
             node, port = link.ends[end], link.ports[end]
             if node in self.hosts:
-                return 0
+                return next(counters[node])
             if port is None:
                 port = next(free for free in counters[node] if (node, free) not in taken)
             if not 1 <= port <= self.max_port:
@@ -191,7 +197,7 @@ class Draft:
             for link in self.links
         )
 
-    def _addressed_hosts(self, edge: dict[str, str]) -> tuple[Host, ...]:
+    def _addressed_hosts(self, edge: dict[str, list[str]]) -> tuple[Host, ...]:
         owners: dict[str, str] = {}
         for name, host in self.hosts.items():
             for address in filter(None, (host.ip, host.mac)):
@@ -216,7 +222,7 @@ class Draft:
 
         hosts = []
         for name, host in self.hosts.items():
-            ip = host.ip or next_address(edge[name])
+            ip = host.ip or next_address(edge[name][0])
             given = {key: value for key, value in vars(host).items() if key != "place"}
             given.update(ip=ip, mac=host.mac or mac_of(ip), server=host.server or name)
             hosts.append(Host(name, **given))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +20,7 @@ class Storage:
 
 @dataclass(frozen=True)
 class Host:
-    """One network interface and the GPUs behind it. A storage node has no GPUs."""
+    """One network card and the GPUs behind it. A storage node has no GPUs."""
 
     name: str
     ip: str
@@ -47,7 +48,7 @@ class Switch:
 
 @dataclass(frozen=True)
 class Link:
-    """A full-duplex cable. A host's port is 0; a switch's ports count from 1."""
+    """A full-duplex cable. A host's ports count from 0, and a switch's from 1."""
 
     a: str
     a_port: int
@@ -75,8 +76,19 @@ class Port:
 
 
 @dataclass(frozen=True)
+class QueueLimit:
+    """What `set_queue_rate` and `set_queue_depth` have made of one of a port's priority queues."""
+
+    switch: str
+    port: int
+    priority: int
+    rate_pps: float = math.inf  # the link's rate holds too
+    depth_packets: int | None = None  # None: the link's buffer
+
+
+@dataclass(frozen=True)
 class Topology:
-    """A connected graph in which each host has one link, to a switch."""
+    """A graph in which hosts link to switches, and switches alone join any two hosts."""
 
     name: str
     hosts: tuple[Host, ...]  # in the order that packed placement fills them
@@ -89,6 +101,7 @@ class Topology:
     faults: tuple[str, ...] = ()  # the file's lossy links, as `--fault` writes them
     single_path: bool = False  # the switches pick a port by the destination alone, not by the flow's hash
     pinned_ports: tuple[tuple[str, str, int], ...] = ()  # a switch, a host and the port in a user's entries
+    queue_limits: tuple[QueueLimit, ...] = ()  # from a user's entries
 
     @cached_property
     def host(self) -> dict[str, Host]:
@@ -128,5 +141,10 @@ class Topology:
         return sum(host.gpus for host in self.hosts)
 
     def uplink(self, host: str) -> Port:
-        """A host's only port."""
+        """A host's first port. In a dual-ToR fabric it has another."""
         return self.ports[host][0]
+
+    @cached_property
+    def data_limits(self) -> dict[tuple[str, int], QueueLimit]:
+        """The limits of the queues that data takes, by switch and port."""
+        return {(limit.switch, limit.port): limit for limit in self.queue_limits if not limit.priority}

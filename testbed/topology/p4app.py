@@ -197,7 +197,7 @@ def _fill_in(draft: Draft, is_old: bool) -> None:
 def _assign(draft: Draft, strategy: str, switch_ids: Mapping[str, int]) -> None:
     edge = draft.edges()
     for switch, switch_id in switch_ids.items():
-        peers = [name for name in edge if strategy == "l2" or edge[name] == switch]
+        peers = [name for name in edge if strategy == "l2" or edge[name][0] == switch]
         for name, number in _numbers(peers, "h").items():
             host = draft.hosts[name]
             if strategy == "l2":

@@ -40,43 +40,55 @@ class Routes:
         }
         self._pinned = frozenset(topology.pinned_ports)
         self._turn = {name: index for index, name in enumerate(topology.host)}
-        self._distances: dict[str, dict[str, int]] = {}
-        self._choices: dict[tuple[str, str], tuple[Port, ...]] = {}
+        self._uplinks = {
+            name: [port for port in topology.ports[name].values() if port.link not in self._down]
+            if self._down
+            else list(topology.ports[name].values())
+            for name in topology.host
+        }
+        self.edges = {name: tuple(port.peer for port in ports) for name, ports in self._uplinks.items()}
+        self._distances: dict[tuple[str, ...], dict[str, int]] = {}
+        self._choices: dict[tuple[str, tuple[str, ...]], tuple[Port, ...]] = {}
 
-    def _distance_to(self, edge: str) -> dict[str, int]:
-        if edge not in self._distances:
-            distance = self._distances[edge] = {edge: 0}
-            queue = deque([edge])
+    def _distance_to(self, edges: tuple[str, ...]) -> dict[str, int]:
+        if edges not in self._distances:
+            distance = self._distances[edges] = dict.fromkeys(edges, 0)
+            queue = deque(distance)
             while queue:
                 switch = queue.popleft()
                 for port in self._trunks[switch]:
                     if port.peer not in distance:
                         distance[port.peer] = distance[switch] + 1
                         queue.append(port.peer)
-        return self._distances[edge]
+        return self._distances[edges]
 
-    def next_hops(self, switch: str, host: str) -> tuple[Port, ...]:
-        """The ports of `switch` on shortest paths to `host`, by number; none if it is cut off."""
-        uplink = self.topology.uplink(host)
-        if self._down and uplink.link in self._down:
-            return ()
-        if uplink.peer == switch:
-            return (self.topology.ports[switch][uplink.peer_number],)
-        key = switch, uplink.peer
-        if key not in self._choices:
-            distance = self._distance_to(uplink.peer)
-            nearer = distance.get(switch, -1) - 1
-            self._choices[key] = tuple(p for p in self._trunks[switch] if distance.get(p.peer) == nearer)
-        return self._choices[key]
+    def next_hops(self, node: str, host: str) -> tuple[Port, ...]:
+        """The ports of a switch or a host on shortest paths to `host`, by number; none if it is cut off."""
+        edges = self.edges[host]
+        if node in edges:
+            return tuple(
+                self.topology.ports[node][p.peer_number] for p in self._uplinks[host] if p.peer == node
+            )
+        if (node, edges) not in self._choices:
+            distance = self._distance_to(edges)
+            ports = [p for p in self._uplinks.get(node) or self._trunks.get(node, []) if p.peer in distance]
+            nearest = min((distance[port.peer] for port in ports), default=0)
+            self._choices[node, edges] = tuple(port for port in ports if distance[port.peer] == nearest)
+        return self._choices[node, edges]
 
     def connects(self, source: str, destination: str) -> bool:
         """Whether any path joins two hosts."""
-        uplink = self.topology.uplink(source)
-        return uplink.link not in self._down and bool(self.next_hops(uplink.peer, destination))
+        return bool(self.next_hops(source, destination))
 
-    def path(self, source: str, destination: str, hash_value: int) -> tuple[Port, ...]:
+    def first_hop(self, source: str, destination: str, source_port: int) -> Port:
+        """The port by which a host sends a flow's packets, or its acknowledgements."""
+        ports = self.topology.ports[source]
+        choices = (len(ports) > 1 and self.next_hops(source, destination)) or tuple(ports.values())
+        return choices[source_port % len(choices)]
+
+    def path(self, source: str, destination: str, hash_value: int, source_port: int = 0) -> tuple[Port, ...]:
         """The sending ports that a flow with this `flow_hash` crosses, its host's first."""
-        path = [self.topology.uplink(source)]
+        path = [self.first_hop(source, destination, source_port)]
         while (node := path[-1].peer) != destination:
             path.append(self.pick(node, destination, None if self.topology.single_path else hash_value))
         return tuple(path)

@@ -26,11 +26,11 @@ def write(topology: Topology, path: Path, gpu: str = "H100", scale_up_bps: float
 
     links: list[tuple[int, int, float, float]] = []
     for number, host in enumerate(owner for owner in hosts for _ in range(owner.gpus)):
-        port = topology.uplink(host.name)
         links.append(
             (number, nv_switch[host.server], topology.scale_up_bps or scale_up_bps, _SCALE_UP_DELAY_S)
         )
-        links.append((number, switch[port.peer], port.link.rate_bps / host.gpus, port.link.delay_s))
+        for port in topology.ports[host.name].values():
+            links.append((number, switch[port.peer], port.link.rate_bps / host.gpus, port.link.delay_s))
     trunks = (link for link in topology.links if link.a in switch and link.b in switch)
     links += [(switch[link.a], switch[link.b], link.rate_bps, link.delay_s) for link in trunks]
 

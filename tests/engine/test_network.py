@@ -133,8 +133,8 @@ def test_loss_is_seeded(build):
 
 def test_the_nth_data_packet_of_a_flow_is_dropped_or_marked(build):
     network = build()
-    network.tamper("h2", 5000, 2, "drop")
-    network.tamper("h2", 5000, 4, "mark")
+    network.tamper(TOPOLOGY.uplink("h2").link, 5000, 2, "drop")
+    network.tamper(TOPOLOGY.uplink("h2").link, 5000, 4, "mark")
     for number in range(1, 6):
         others = frame(54, above=TCP(sport=5000)), frame(above=TCP(sport=5001))
         burst(network, [*others, frame(tos=2, above=TCP(sport=5000, seq=number))])

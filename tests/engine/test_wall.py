@@ -15,7 +15,7 @@ from testbed.control.plane import ControlPlane
 from testbed.control.thresholds import Queues
 from testbed.engine.options import TransportOptions
 from testbed.engine.tuning import tune
-from testbed.engine.wall import RoceHost, SwitchDriver
+from testbed.engine.wall import Card, RoceHost, SwitchDriver
 from testbed.fabric import linux, sandbox
 from testbed.plan.job import Flow
 from testbed.program.options import ProgramOptions
@@ -37,7 +37,7 @@ def cables(mtu_of_h2=4608):
         commands += f"link set {host} up\nlink set to-{host} up\n"
         subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
     fleet = Fleet(TOPOLOGY, WIRES, 1, lambda: 0)
-    return fleet, SwitchDriver(fleet.network, {"h1": "to-h1", "h2": "to-h2"})
+    return fleet, SwitchDriver(fleet.network, {("h1", 0): "to-h1", ("h2", 0): "to-h2"})
 
 
 def transfer(mtu_of_h2, limit_s, _outside):
@@ -48,7 +48,9 @@ def transfer(mtu_of_h2, limit_s, _outside):
     ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__), fleet).set_up()
     flows = [Flow("h1", "h2", 50_000)]
     tuning = tune(TransportOptions(), TOPOLOGY, WIRES, flows, wall_clock=True)
-    hosts = [RoceHost(name, name, 80e6, TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")]
+    hosts = [
+        RoceHost(name, [Card(name, 80e6)], TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")
+    ]
     start_s, delivered, done = time.monotonic(), [], threading.Event()
 
     def receive():

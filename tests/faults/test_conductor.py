@@ -53,7 +53,7 @@ class Fabric:
     def set_slowness(self, host, factor):
         self.log.append((self.now_s, host, factor))
 
-    def tamper(self, flow, nth, action):
+    def tamper(self, link, flow, nth, action):
         self.log.append((self.now_s, action, flow, nth))
 
     def restart(self, team, iteration, delay_s):

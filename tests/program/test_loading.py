@@ -6,7 +6,7 @@ import pytest
 from testbed import topology
 from testbed.errors import InputError
 from testbed.program.options import Threshold, parse_threshold
-from testbed.program.paths import with_single_paths
+from testbed.program.paths import as_programmed
 from testbed.program.programs import Watched
 from testbed.topology.routes import Routes
 
@@ -97,12 +97,12 @@ def test_single_paths_follow_the_users_entries_and_else_take_turns(load, tmp_pat
     fabric = topology.load("leafspine")
     up = next(port.number for port in fabric.ports["leaf1"].values() if port.peer == "spine2")
     (tmp_path / "leaf1.txt").write_text(f"table_add ipv4_lpm ipv4_forward 0.0.0.0/0 => 0 {up}")
-    routes = Routes(with_single_paths(fabric, load("tutorial", entries=(str(tmp_path),))))
+    routes = Routes(as_programmed(fabric, load("tutorial", entries=(str(tmp_path),))))
     spines = {
         source: [routes.path(source, host, 0)[2].node for host in ("h7", "h8")] for source in ("h1", "h3")
     }
     assert spines == {"h1": ["spine2", "spine2"], "h3": ["spine1", "spine2"]}
-    assert with_single_paths(fabric, load()) is fabric
+    assert as_programmed(fabric, load()) is fabric
 
 
 def test_a_setting_that_no_program_reads_gets_a_note(load):

@@ -19,7 +19,8 @@ def test_a_tutorial_topology_keeps_its_names_addresses_and_ports():
     assert (h2.ip, h2.prefix_length, h2.mac, h2.gpus) == ("10.0.6.2", 24, "08:00:00:00:06:02", 1)
     assert (h2.gateway_ip, h2.gateway_mac) == ("10.0.6.99", "08:00:00:00:06:00")
     assert {number: port.peer for number, port in fabric.ports["s1"].items()} == {2: "s2", 4: "h1"}
-    assert [(link.rate_bps, link.delay_s) for link in fabric.links] == [(5e6, 0), (5e6, 0), (0.5e6, 0.003)]
+    # The tutorials hand the text "3" to tc, for which it is microseconds.
+    assert [(link.rate_bps, link.delay_s) for link in fabric.links] == [(5e6, 0), (5e6, 0), (0.5e6, 3e-6)]
     assert fabric.rates_are_emulated and fabric.switch["s2"].cpu_port == 255
 
 

@@ -107,7 +107,7 @@ def test_a_link_beside_a_generator_amends_it(load):
         (SMALL + "buffer: 100", "one packet"),
         (SMALL + "format: 2", "newer"),
         (SMALL + "switches: [lonely]", 'lab.yaml:5: the topology is disconnected: no path joins "lonely"'),
-        (SMALL + "links: [h1 - spine1]", "second link"),
+        (SMALL + f"links: [{'h1 - spine1, ' * 8}]", "over 8 links"),
         (SMALL + "links: [h1 - h2]", "two hosts"),
         (SMALL + "hosts: [h9]", "has no link"),
         (SMALL + "hosts: ['a;b']", "cannot name a node"),

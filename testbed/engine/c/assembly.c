@@ -37,6 +37,7 @@ static void free_port(struct port *port) {
             switch_discard(port->node->p4, packet);
     for (struct tamper *tamper; (tamper = port->tampers); free(tamper))
         port->tampers = tamper->next;
+    free(port->limits);
 }
 
 /* The switches must still exist. */

@@ -80,6 +80,10 @@ void host_serve(struct host *host, picoseconds now) {
     for (struct flow *flow; (flow = host->first_ready);) {
         host->first_ready = flow->next_ready;
         flow->ready = false;
+        if (flow->source != host) { /* it has moved to another port */
+            flow_wake_at(flow, now);
+            continue;
+        }
         if (!is_due(flow, now))
             continue;
         send_packet(host, flow, later(now, host->port->busy_until));
@@ -138,8 +142,8 @@ static enum refusal dispatch(struct host *host, struct packet *packet, picosecon
     uint32_t index = frame.queue_pair - FIRST_QUEUE_PAIR;
     struct flow *flow = index < transport->flow_count ? transport->flows[index] : NULL;
     bool is_data = frame_is_data(&frame);
-    if (!flow || host != (is_data ? flow->destination : flow->source) ||
-        !frame_is_for(packet, is_data ? &flow->back : &flow->out))
+    const struct host *end = !flow ? NULL : is_data ? flow->destination : flow->source;
+    if (!end || end->card != host->card || !frame_is_for(packet, is_data ? &flow->back : &flow->out))
         return MISDELIVERED;
     if (is_data) {
         receiver_receive(flow, &frame, now);

@@ -26,6 +26,19 @@ void link_configure(struct network *network, uint32_t link, double rate_bps, pic
     }
 }
 
+/* Lets one of a port's queues hold so many packets, and send one every `gap`. */
+void link_limit_queue(struct network *network, uint32_t index, uint32_t priority, picoseconds gap,
+                      uint32_t packets) {
+    struct port *port = &network->ports[index];
+    if (!port->limits) {
+        port->limits = packet_allocate(sizeof *port->limits);
+        port->limits->serve_at = NEVER;
+        for (int each = 0; each < PRIORITIES; each++)
+            port->limits->of[each].packets = port->buffer_packets;
+    }
+    port->limits->of[priority] = (struct limit){.gap = gap, .packets = packets};
+}
+
 /* Drops or marks the nth data packet from `source_port` that reaches a port from now on. */
 void link_tamper(struct network *network, uint32_t index, uint32_t source_port, uint64_t nth, bool drop) {
     struct port *port = &network->ports[index];

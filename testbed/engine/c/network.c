@@ -79,6 +79,30 @@ static void serve_later(struct network *network, struct port *port) {
     agenda_add(&network->agenda, (struct event){port->busy_until, port, EVENT_SERVE_QUEUE, port->index});
 }
 
+/* A limited queue waits for its turn, and does not hold up the others. */
+static void serve_limited_later(struct network *network, struct port *port, picoseconds now) {
+    picoseconds time = NEVER;
+    for (int priority = 0; priority < PRIORITIES; priority++)
+        if (port->occupied >> priority & 1)
+            time = earlier(time, later(port->limits->of[priority].ready_at, later(now, port->busy_until)));
+    if (time < port->limits->serve_at) {
+        port->limits->serve_at = time;
+        agenda_add(&network->agenda, (struct event){time, port, EVENT_SERVE_QUEUE, port->index});
+    }
+}
+
+/* The highest queue whose turn it is, or -1 if a later call has replaced this event. */
+static int limited_turn(struct port *port, picoseconds now) {
+    if (now != port->limits->serve_at)
+        return -1;
+    port->limits->serve_at = NEVER;
+    int priority = PRIORITIES - 1;
+    while (!(port->occupied >> priority & 1) || port->limits->of[priority].ready_at > now)
+        priority--;
+    port->limits->of[priority].ready_at = now + port->limits->of[priority].gap;
+    return priority;
+}
+
 static inline struct packet *enqueue(struct network *network, struct node *node, struct packet *packet,
                                      picoseconds now) {
     struct port *port = packet->port < SWITCH_PORTS ? node->ports[packet->port] : NULL;
@@ -89,11 +113,12 @@ static inline struct packet *enqueue(struct network *network, struct node *node,
     bool ahead = packet->priority == CONTROL_PRIORITY && packet->length <= CONTROL_MAX_BYTES &&
                  !(port->occupied >> CONTROL_PRIORITY) &&
                  port->busy_until <= now + time_on_wire(port, CONTROL_CREDIT_BYTES);
-    if (ahead || (!port->occupied && port->busy_until <= now + time_on_wire(port, SHORT_WAIT_BYTES)))
+    bool idle = !port->occupied && port->busy_until <= now + time_on_wire(port, SHORT_WAIT_BYTES);
+    if ((ahead || idle) && !port->limits)
         return depart(network, port, packet, 0, ahead, now);
 
     struct queue *queue = &port->queues[packet->priority];
-    if (queue->depth >= port->buffer_packets) {
+    if (queue->depth >= (port->limits ? port->limits->of[packet->priority].packets : port->buffer_packets)) {
         port->counts.queue_drops++;
         switch_discard(node->p4, packet);
         return NULL;
@@ -101,7 +126,9 @@ static inline struct packet *enqueue(struct network *network, struct node *node,
     packet->enqueue_depth = queue->depth++;
     list_push(&queue->packets, packet);
     port->occupied |= 1 << packet->priority;
-    if (!port->serving)
+    if (port->limits)
+        serve_limited_later(network, port, now);
+    else if (!port->serving)
         serve_later(network, port);
     return NULL;
 }
@@ -120,14 +147,18 @@ static void enqueue_all(struct network *network, struct node *node, struct packe
 }
 
 static void serve_queue(struct network *network, struct port *port, picoseconds now) {
-    int priority = 31 - __builtin_clz(port->occupied);
+    int priority = port->limits ? limited_turn(port, now) : 31 - __builtin_clz(port->occupied);
+    if (priority < 0)
+        return;
     struct queue *queue = &port->queues[priority];
     struct packet *packet = list_pop(&queue->packets);
     if (--queue->depth == 0)
         port->occupied &= ~(1 << priority);
     struct packet *copies = depart(network, port, packet, queue->depth, false, now);
     port->serving = false;
-    if (port->occupied)
+    if (port->limits)
+        serve_limited_later(network, port, now);
+    else if (port->occupied)
         serve_later(network, port);
     if (copies)
         enqueue_all(network, port->node, copies, now);

@@ -36,6 +36,15 @@ struct queue {
     uint32_t depth;
 };
 
+/* A port's queues, where set_queue_rate and set_queue_depth have limited them. */
+struct limits {
+    picoseconds serve_at;
+    struct limit {
+        picoseconds gap, ready_at;
+        uint32_t packets;
+    } of[PRIORITIES];
+};
+
 struct node {
     struct p4switch *p4;
     uint64_t unconnected; /* frames sent to a port that has no link */
@@ -60,6 +69,7 @@ struct port {
     double byte_time; /* in picoseconds */
     picoseconds delay, busy_until, control_busy_until;
     uint32_t buffer_packets; /* of each queue, as on BMv2 */
+    struct limits *limits;   /* mostly NULL */
     struct port_counts counts;
     struct queue queues[PRIORITIES];
 

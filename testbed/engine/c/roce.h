@@ -114,6 +114,7 @@ struct flow {
 struct host {
     struct transport *transport;
     struct port *port;
+    struct host *card; /* the first port of its host, which may have several */
     struct flow *first_ready, *last_ready;
     uint32_t busy_flows; /* those with messages outstanding */
     bool serving;

@@ -20,10 +20,11 @@ struct transport *transport_new(struct network *network, const struct parameters
     return network->transport = transport;
 }
 
-void transport_add_host(struct transport *transport, uint32_t index) {
+void transport_add_host(struct transport *transport, uint32_t index, uint32_t first) {
     struct port *port = &transport->network->ports[index];
     port->host = packet_allocate(sizeof *port->host);
     *port->host = (struct host){.transport = transport, .port = port};
+    port->host->card = transport->network->ports[first].host;
 }
 
 /* A port is -1 for an end that is in another process. */
@@ -41,6 +42,22 @@ void transport_add_flow(struct transport *transport, uint32_t index, int source_
     flow->window_bytes = transport->parameters.window * line_bps * transport->parameters.rtt / 8e12;
     flow->pace_at = flow->timer_at = flow->stopped_since = flow->hook_at = NEVER;
     flow->sender.timeout_at = flow->sender.judge_at = NEVER;
+}
+
+/* From now on the flow's data and its acknowledgements leave by these ports. */
+void transport_move_flow(struct transport *transport, uint32_t index, int source_port, int destination_port,
+                         double line_bps) {
+    struct port *ports = transport->network->ports;
+    struct flow *flow = transport->flows[index];
+    if (destination_port >= 0)
+        flow->destination = ports[destination_port].host;
+    if (source_port < 0)
+        return;
+    flow->source->busy_flows -= flow->sender.messages != NULL;
+    flow->source = ports[source_port].host;
+    flow->source->busy_flows += flow->sender.messages != NULL;
+    flow->rate_bps *= line_bps / flow->line_bps;
+    flow->line_bps = line_bps;
 }
 
 void transport_send(struct transport *transport, uint32_t index, uint64_t size_bytes, uint64_t tag,

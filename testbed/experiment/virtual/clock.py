@@ -156,14 +156,14 @@ class Clock:
         """See `Controls`."""
         self._fabric.network.set_link(link, state.up, state.rate_share, state.loss)
 
-    def tamper(self, flow: int, nth: int, action: Literal["drop", "mark"]) -> None:
+    def tamper(self, link: Link, flow: int, nth: int, action: Literal["drop", "mark"]) -> None:
         """See `Controls`."""
-        chosen = self._setup.job.flows[flow]
-        self._fabric.network.tamper(chosen.source, chosen.source_port, nth, action)
+        self._fabric.network.tamper(link, self._setup.job.flows[flow].source_port, nth, action)
 
     def reroute(self, down: Collection[Link]) -> None:
         """See `Controls`."""
         self._fabric.plane.reroute(down)
+        self._fabric.transport.reroute(down)
 
     def set_slowness(self, host: str, factor: float) -> None:
         """See `Controls`."""

@@ -20,7 +20,8 @@ class Fabric(Fleet):
     def __init__(self, setup: Setup) -> None:
         topology, job = setup.topology, setup.job
         wires = {link: scaling.link(link, job) for link in topology.links}
-        super().__init__(topology, wires, setup.settings.run.seed, lambda: round(self.network.now_s * 1e9))
+        seed, limits = setup.settings.run.seed, scaling.queue_limits(topology, job.scale)
+        super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits)
         self.tuning = tune(
             setup.settings.transport,
             topology,

@@ -112,7 +112,7 @@ class Ledger:
     @property
     def ecn_marks(self) -> int:
         """The marks that programs counted; without their counters, the marked packets that hosts received."""
-        if len(self._counted) < len(self._counts.ports) - len(self._topology.hosts):
+        if any(key[0] in self._topology.switch and key not in self._counted for key in self._counts.ports):
             return self._counts.received_marks
         return sum(totals.ecn_marks for totals in self._counted.values())
 

@@ -32,17 +32,19 @@ class Levers:
         self._fabric.switches.set_link(link, state)
         if host := self._fabric.network.host_of(link):
             rate_bps = self._fabric.blueprint.shapes[link].rate_bps * state.rate_share
-            self._fabric.network.set_host_rate(host, rate_bps)
-            self._order(host, "rate", state.rate_share)
+            self._fabric.network.set_host_rate(link, rate_bps)
+            self._order(host, "rate", link, state.rate_share)
 
-    def tamper(self, flow: int, nth: int, action: Literal["drop", "mark"]) -> None:
+    def tamper(self, link: Link, flow: int, nth: int, action: Literal["drop", "mark"]) -> None:
         topology, chosen, wire = self._fabric.blueprint.topology, self._job.flows[flow], self._job.wire
         addresses = topology.host[chosen.source].ip, topology.host[chosen.destination].ip
         packets = FiveTuple(*addresses, wire.protocol, chosen.source_port, wire.port)
-        self._fabric.switches.tamper(topology.uplink(chosen.source).link, packets, nth, action)
+        self._fabric.switches.tamper(link, packets, nth, action)
 
     def reroute(self, down: Collection[Link]) -> None:
         self._fabric.plane.reroute(down)
+        for host in self._fabric.network.route_hosts(down):
+            self._order(host, "reroute", down)
 
     def set_slowness(self, host: str, factor: float) -> None:
         self._order(host, "slow", factor)

@@ -41,7 +41,8 @@ class LiveFabric:
     @property
     def slowest_packet_s(self) -> float:
         """The time that a full packet takes on the slowest link."""
-        return max(map(self.blueprint.packet_s, self.blueprint.shapes))
+        limited_s = (1 / limit.rate_pps for limit in self.blueprint.queue_limits)
+        return max(*map(self.blueprint.packet_s, self.blueprint.shapes), *limited_s, 0.0)
 
     @property
     def longest_delay_s(self) -> float:
@@ -57,7 +58,12 @@ class LiveFabric:
     def longest_drain_s(self) -> float:
         """The time that the slowest queue takes to empty when full."""
         shapes = self.blueprint.shapes
-        return max(shape.buffer_packets * self.blueprint.packet_s(link) for link, shape in shapes.items())
+        drains_s = [shape.buffer_packets * self.blueprint.packet_s(link) for link, shape in shapes.items()]
+        deepest = max(shape.buffer_packets for shape in shapes.values())
+        drains_s += [
+            (limit.depth_packets or deepest) * self.slowest_packet_s for limit in self.blueprint.queue_limits
+        ]
+        return max(drains_s)
 
     def probes(self) -> closing[Probes]:
         """Sockets on every host, during whose waits the user's controller gets its turns."""
@@ -97,7 +103,8 @@ def blueprint_of(setup: Setup) -> Blueprint:
         shapes[link] = Shape(emulated.rate_bps, delay_s, emulated.buffer_packets)
     faulty = tuple(dict.fromkeys(link for fault in setup.faults for link in fault.links))
     frame_bytes, seed = setup.job.wire.frame_bytes, setup.settings.run.seed
-    return Blueprint(setup.topology, setup.programs, shapes, frame_bytes, seed, faulty, setup.folder / "logs")
+    logs, limits = setup.folder / "logs", scaling.queue_limits(setup.topology, setup.job.scale)
+    return Blueprint(setup.topology, setup.programs, shapes, frame_bytes, seed, faulty, logs, limits)
 
 
 @contextmanager
@@ -109,8 +116,9 @@ def bring_up(blueprint: Blueprint, switch: str, scale: Scale = TRUE_SIZE) -> Ite
     network = Network(
         topology, neighbours, wire_trunks=on_bmv2, relayed=relayed, frame_bytes=blueprint.frame_bytes
     )
-    for host in topology.host:
-        network.shape_host(host, blueprint.shapes[topology.uplink(host).link].rate_bps)
+    for link in filter(network.host_of, topology.links):
+        network.shape_host(link, blueprint.shapes[link].rate_bps)
+    network.route_hosts(())
     with ExitStack() as stack:
         switches: Switches = (Bmv2Switches if on_bmv2 else EmbeddedSwitches)(blueprint, network)
         stack.callback(switches.close)

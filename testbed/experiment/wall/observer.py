@@ -40,7 +40,7 @@ class Observer:
             (name, number): blueprint.shapes[port.link].rate_bps
             for name in self._topology.switch
             for number, port in self._topology.ports[name].items()
-            if port.link not in blueprint.faulty
+            if port.link not in blueprint.faulty and (name, number) not in self._topology.data_limits
         }
         self._rate, self._cpu = (
             checks.RateCheck(rates_bps, blueprint.frame_bytes),
@@ -98,9 +98,10 @@ class Observer:
         health = self._health = switches.health()
         socket_drops = marks = 0
         for host in self._topology.host:
-            interface, stack = network.host_counts(host), network.protocol_counts(host)
-            sent = interface.tx_packets + interface.tx_dropped
-            ports[host, 0] = WireCounts(interface.rx_packets, interface.rx_bytes, sent, interface.tx_bytes)
+            for number, each in network.host_counts(host).items():
+                sent = each.tx_packets + each.tx_dropped
+                ports[host, number] = WireCounts(each.rx_packets, each.rx_bytes, sent, each.tx_bytes)
+            stack = network.protocol_counts(host)
             socket_drops += sum(stack.get(name, 0) for name in _TCP_SOCKET_DROPS)
             marks += stack.get("InCEPkts", 0)
         return Counts(

@@ -8,6 +8,7 @@ from testbed.agent import roce, tcp
 from testbed.agent.team import Preparation
 from testbed.control.hosts import next_hop_mac
 from testbed.engine.tuning import tune
+from testbed.engine.wall import Card
 from testbed.experiment.setup import Setup
 from testbed.experiment.wall.live import LiveFabric
 
@@ -30,7 +31,10 @@ def choose(fabric: LiveFabric, setup: Setup) -> tuple[Preparation, float]:
         total_bytes=job.planned_bytes,
     )
     cards = {
-        host: roce.Card(fabric.network.interfaces[host, 0], shapes[topology.uplink(host).link].rate_bps)
+        host: [
+            Card(fabric.network.interfaces[host, number], shapes[port.link].rate_bps)
+            for number, port in topology.ports[host].items()
+        ]
         for host in job.hosts
     }
     # The transport's own complaint about a user's class comes first, and says more.

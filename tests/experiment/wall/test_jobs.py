@@ -181,3 +181,20 @@ def test_a_hook_that_never_returns_is_named(run, tmp_path):
     (tmp_path / "cc.py").write_text(source)
     with pytest.raises(testbed.RunError, match="cc.py:4: still running"):
         run(**LINE, cc=tmp_path / "cc.py", hook_limit="1s")
+
+
+@pytest.mark.parametrize("transport", ["roce", "tcp"])
+def test_hosts_with_two_links_use_both_and_outlive_one(run, transport):
+    flags = {**LINE, "topo": DATA / "dual.yaml", "channels": 12, "size": "2MB"}
+    done = run(**flags, transport=transport, fault="down:h1-s1@40%")
+    assert_all_delivered(done)
+    ports = final_ports(done)
+    assert ports["rx_bytes"][ports["peer"] == "h1"].min() > 50_000 and done.summary["drops"]["program"] == 0
+
+
+def test_a_queues_rate_and_depth_are_the_commands(run, tmp_path):
+    (tmp_path / "commands.txt").write_text("set_queue_rate 500000 1 0\nset_queue_depth 8 1 0")
+    flags = {**LINE, "model": "incast", "size": 25 * 4096, "cc": "none", "slowdown": 10_000}
+    done = run(**flags, entries=tmp_path / "commands.txt")
+    assert_all_delivered(done)
+    assert done.iteration_s * 10_000 >= 24 / 50 and done.summary["drops"]["queue"] > 0
