@@ -86,7 +86,10 @@ class Record:
             (run / FOLDER).chmod(0o700)
         copy = _copy(run, name)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(content)
+        if not (copy.is_file() and copy.read_bytes() == content):  # agents read and write side by side
+            draft = run / f".input-{os.getpid()}.part"
+            draft.write_bytes(content)
+            draft.replace(copy)
 
     def note(self) -> None:
         """Write down which copies the run has, also those that other processes made."""

@@ -79,6 +79,7 @@ def owes_twin(setup: Setup, run: results.Run) -> bool:
 def execute_twin(setup: Setup, progress: Progress = lambda share: None) -> results.Run:
     """Add the twin to a finished run, and give that run. If the twin fails, the run stays whole."""
     try:
+        (setup.folder / regime.TWIN).mkdir()  # which tells from now on that it was due
         execute(start(twin.settings_of(setup), setup.folder / regime.TWIN), progress)
     except Error as error:
         raise RunError(f"the twin at true size failed: {error}") from None

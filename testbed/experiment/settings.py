@@ -179,7 +179,7 @@ class Settings:
 
     def to_yaml(self) -> str:
         """As an experiment file."""
-        given = {name: _plain(value) for name, value in self.portable().originals().given.items()}
+        given = {name: _plain(value) for name, value in self.portable().given.items()}
         return yaml.safe_dump({"format": FORMAT, **given}, sort_keys=False, allow_unicode=True)
 
 

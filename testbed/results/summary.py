@@ -64,7 +64,7 @@ def begin(setup: Setup, no_twin: str | None = None) -> None:
         "wall_s": None,
     }
     files.write_json(folder / files.SUMMARY, files.plain({**nothing_yet, **known}), indent=2)
-    files.write_text(folder / files.EXPERIMENT, setup.settings.to_yaml())
+    files.write_text(folder / files.EXPERIMENT, setup.settings.portable().originals().to_yaml())
     files.write_json(folder / files.PLAN, plan)
     files.write_topology(folder / files.TOPOLOGY, setup.topology)
     outline.write(folder, job, setup.topology)
@@ -84,6 +84,8 @@ def _twin(folder: Path, no_twin: str | None, outside_writes: int) -> Json:
     """A run's twin and its figures, or why it has none."""
     if outside_writes:
         no_twin = "an outside controller changed the switches, which virtual time cannot repeat"
+    if (folder / regime.TWIN).exists():
+        no_twin = "it did not start"
     twin = Run(folder / regime.TWIN) if (folder / regime.TWIN / files.SUMMARY).is_file() else None
     if not twin or not twin.complete:
         unfinished = (

@@ -36,7 +36,7 @@ def run(settings: Settings, folder: Path, lifeline: int, copies: inputs.Record |
     ):
         fcntl.flock(lock, turn)
         experiment = Path(scratch, "experiment.yaml")
-        experiment.write_text(settings.to_yaml(), encoding="utf-8")
+        experiment.write_text((settings.originals() if copies else settings).to_yaml(), encoding="utf-8")
         if copies:
             copies.saved_in(Path(scratch))
         result = subprocess.run(

@@ -10,12 +10,13 @@ from scapy.layers.inet import IP
 from scapy.utils import rdpcap
 
 import testbed
-from testbed import report
+from testbed import locations, report
 
 pytestmark = pytest.mark.live
 
 DATA = Path(__file__).parent / "data"
 LINE = {"topo": DATA / "line.yaml", "model": "allreduce", "size": "1MB", "scale": 1, "slowdown": 20_000}
+DELAY_CC = locations.bundled("examples") / "delay_cc.py"
 PADDED = {**LINE, "p4": DATA / "padded.p4"}
 
 
@@ -159,7 +160,7 @@ def test_unscaled_links_are_refused_for_the_cpu(run, tmp_path):
 
 
 def test_a_choice_of_congestion_control_ends_with_the_figures_at_true_size(run, tmp_path, capfd):
-    flags = {"topo": DATA / "star.yaml", "model": "incast", "size": "20MB", "cc": "none"}
+    flags = {"topo": DATA / "star.yaml", "model": "incast", "size": "20MB", "cc": DELAY_CC}
     done, true = (
         run(**flags, scale=40, slowdown=20_000),
         testbed.run(**flags, clock="virtual", out=tmp_path / "true"),
