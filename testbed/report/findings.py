@@ -89,7 +89,8 @@ def unknown_time(summary: Json) -> str:
 def no_queues(run: Run) -> str:
     """In place of a shrunk run's marks and drops. The command is on a line of its own."""
     why = f" It has no twin: {run.summary['no_twin'].rstrip('.')}." if run.summary.get("no_twin") else ""
-    return f"a shrunk run has no real marks or drops.{why} At true size:\n{true_size_command(run)}"
+    how = ", with those changes in a --controller" if run.summary.get("outside_writes") else ""
+    return f"a shrunk run has no real marks or drops.{why} At true size{how}:\n{true_size_command(run)}"
 
 
 def true_size_command(run: Run) -> str:
