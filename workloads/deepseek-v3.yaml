@@ -1,4 +1,4 @@
-# DeepSeek-V3, without its multi-token prediction module
+# DeepSeek-V3, a mixture of experts with 37B active
 format: 1
 layers: 61
 hidden_size: 7168
@@ -7,6 +7,7 @@ mlp_size: 18432
 vocabulary: 129280
 context: 4096
 head_size: 192
+mtp_layers: 1
 latent:
   query_rank: 1536
   kv_rank: 512
@@ -18,3 +19,5 @@ experts:
   shared: 1
   mlp_size: 2048
   dense_layers: [0, 1, 2]
+  groups: 8
+  active_groups: 4

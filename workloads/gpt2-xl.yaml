@@ -13,3 +13,4 @@ output_bias: true
 mlp_bias: true
 norm_bias: true
 tied_embeddings: true
+conv1d: true

@@ -84,6 +84,21 @@ def all_to_all_edges(size_bytes: int, members: int, shares: Sequence[float], ret
     return np.concatenate(([0], np.cumsum(sizes)))
 
 
+def ring_orders(layout: Layout, interfaces: Sequence[int]) -> list[Layout]:
+    """NCCL's rings: the nth comes into each server at its nth interface, given each member's.
+
+    There are as many as the server with the fewest interfaces has (its `graph/search.cc`).
+    """
+    entries = []
+    for server in layout:
+        first = {interfaces[member]: place for place, member in reversed(list(enumerate(server)))}
+        entries.append([first[interface] for interface in sorted(first)])
+    return [
+        tuple(server[place:] + server[:place] for server, place in zip(layout, places, strict=True))
+        for places in zip(*entries, strict=False)
+    ]
+
+
 @lru_cache(maxsize=256)
 def schedule(kind: str, algorithm: str, layout: Layout, root: int = 0, chunks: int = 1) -> Schedule:
     """The rounds of a collective. An algorithm that does not fit the kind or the group yields to the ring."""
@@ -109,6 +124,11 @@ def schedule(kind: str, algorithm: str, layout: Layout, root: int = 0, chunks: i
 
 
 _Halves = tuple[list[Round], list[Round], Ints]  # a reduce-scatter, an all-gather, and each block's owner
+
+
+def single_round(source: Ints, destination: Ints) -> Schedule:
+    """Moves that run at once, each with a block of its own."""
+    return Schedule(len(source), (_round(source, destination, np.arange(len(source))),))
 
 
 def _round(

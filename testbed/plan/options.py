@@ -30,7 +30,7 @@ class PlanOptions:
     )
     algorithm: str = option("auto", choice(*ALGORITHMS), f"of the collectives: {', '.join(ALGORITHMS)}")
     channels: int | None = option(
-        None, auto_or(integer(1, 64)), "flows from one host to another (auto: one a GPU pair, up to 4)"
+        None, auto_or(integer(1, 64)), "flows from one host to another (auto: two a GPU pair, up to 4)"
     )
     job: tuple[str, ...] = option(
         (), str, "a file of settings for another job on the fabric", metavar="FILE", repeat=True, path=True

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from testbed.errors import InputError
-from testbed.plan import collectives
-from testbed.plan.collectives import Ints, Layout, Schedule
+from testbed.plan import collectives, dispatch
+from testbed.plan.collectives import Ints, Layout, Round, Schedule
 from testbed.plan.network import Network, Pairs
 from testbed.plan.tenants import Tenant
 from testbed.workload.operations import Collective
 
+NCCL_CHANNELS = 2  # the least between two GPUs: NCCL doubles each ring, and each channel has a queue pair
 AUTO_CHANNELS = 4
 MOST_MOVES = 2**22  # in one round of all groups
 
@@ -53,19 +54,43 @@ class Team:
     groups: Groups
 
 
+@dataclass(frozen=True, eq=False)
+class _Shape:
+    """Groups whose members share servers alike, on one of the `rings` that divide their buffer."""
+
+    algorithm: str
+    layout: Layout
+    ranks: Ints  # a row for each group
+    ring: int = 0
+    rings: int = 1
+
+    def part_bytes(self, size_bytes: int) -> int:
+        return size_bytes * (self.ring + 1) // self.rings - size_bytes * self.ring // self.rings
+
+    def ends(self, moves: Round) -> Ints:
+        """Three rows: each move's sender, its receiver, and the rank whose interface it leaves by."""
+        exits = np.arange(self.ranks.shape[1])
+        if self.rings > 1:  # a ring leaves a server where it came in, and so keeps to its rail
+            for server in self.layout:
+                exits[list(server)] = server[0]
+        columns = moves.source, moves.destination, exits[moves.source]
+        return np.array([self.ranks[:, column].ravel() for column in columns])
+
+
 class _Wiring:
     """Moves between ranks, sorted once into those inside a server and those between pairs of hosts."""
 
-    def __init__(self, maker: PatternMaker, lane: str, source: Ints, destination: Ints) -> None:
+    def __init__(self, maker: PatternMaker, lane: str, ends: Ints, each: int) -> None:
+        source, destination, exits = ends
         hosts, count = maker.host_of, len(maker.network.names)
         self._maker = maker
         self._inside = maker.server_of[source] == maker.server_of[destination]
         self._senders = np.unique(source[self._inside], return_inverse=True)[1]
         self._receivers = np.unique(destination[self._inside], return_inverse=True)[1]
-        source, destination = source[~self._inside], destination[~self._inside]
+        source, destination = exits[~self._inside], destination[~self._inside]
         keys, self._pair = np.unique(hosts[source] * count + hosts[destination], return_inverse=True)
         distinct = np.unique(source * len(hosts) + destination, return_index=True)[1]
-        channels = np.minimum(np.bincount(self._pair[distinct], minlength=len(keys)), AUTO_CHANNELS)
+        channels = np.minimum(each * np.bincount(self._pair[distinct], minlength=len(keys)), AUTO_CHANNELS)
         channels[:] = maker.tenant.options.channels or channels
         self._pairs = maker.network.shared(Pairs(maker.lane(lane), keys // count, keys % count, channels))
 
@@ -91,7 +116,7 @@ class PatternMaker:
         self.host_of = np.array([network.index[host] for host in tenant.host_of], dtype=np.int64)
         self.server_of = network.server[self.host_of]
         self.scale_up_bps = network.topology.scale_up_bps or tenant.workload.gpu.scale_up_bps
-        self._shapes: dict[Team, list[tuple[str, Layout, Ints]]] = {}
+        self._shapes: dict[tuple[Team, bool], list[_Shape]] = {}
         self._wirings: dict[tuple[object, ...], list[_Wiring]] = {}
         self._patterns: dict[tuple[object, ...], Pattern] = {}
 
@@ -105,7 +130,9 @@ class PatternMaker:
         if key not in self._patterns:
             source, destination = np.array(team.groups, dtype=np.int64).T
             if key[:2] not in self._wirings:
-                self._wirings[key[:2]] = [_Wiring(self, category, source, destination)]
+                self._wirings[key[:2]] = [
+                    self._wiring(category, np.array([source, destination, source]), True)
+                ]
             sizes = np.where(source == destination, 0, size_bytes)
             self._patterns[key] = Pattern(
                 (self._wirings[key[:2]][0].stage(sizes, 1, 1),), sum(sizes.tolist())
@@ -114,32 +141,31 @@ class PatternMaker:
 
     def collective(self, team: Team, op: Collective) -> Pattern:
         """Each group runs the collective."""
-        key = team, op.axis, op.kind, op.size_bytes, op.root, op.shares, op.returning, op.calls
+        key = team, op.axis, op.kind, op.size_bytes, op.root, op.shares, op.returning, op.calls, op.routing
         if key not in self._patterns:
             self._patterns[key] = self._collective(team, op) if op.size_bytes else SILENCE
         return self._patterns[key]
 
+    def _wiring(self, lane: str, ends: Ints, point_to_point: bool) -> _Wiring:
+        # Of the micro-workloads, incast, permutation and all-to-all are patterns of single flows.
+        single = point_to_point and self.tenant.workload.one_rank_per_host
+        as_nccl = self.tenant.options.algorithm in ("auto", "ring") and not single
+        return _Wiring(self, lane, ends, NCCL_CHANNELS if as_nccl else 1)
+
     def _collective(self, team: Team, op: Collective) -> Pattern:
-        if team not in self._shapes:
-            self._shapes[team] = self._shapes_of(team.groups)
-        shapes = self._shapes[team]
-        schedules = tuple(self._schedule(op, algorithm, layout, ranks) for algorithm, layout, ranks in shapes)
-        members = [ranks for _, _, ranks in shapes]
-        edges = [
-            collectives.all_to_all_edges(op.size_bytes, ranks.shape[1], op.shares, op.returning)
-            if op.kind == "all_to_all"
-            else collectives.even_edges(op.size_bytes, schedule.blocks)
-            for schedule, ranks in zip(schedules, members, strict=True)
-        ]
+        personal = op.kind == "all_to_all"
+        if (team, personal) not in self._shapes:
+            self._shapes[team, personal] = self._shapes_of(team.groups, personal)
+        shapes = self._shapes[team, personal]
+        schedules, edges = zip(*(self._schedule(op, shape) for shape in shapes), strict=True)
         wirings = self._wirings.setdefault((team, op.axis, schedules), [])
         stages, sent_bytes = [], 0
         for index, rounds in enumerate(itertools.zip_longest(*(schedule.rounds for schedule in schedules))):
-            parts = [part for part in zip(rounds, members, edges, strict=True) if part[0]]
+            parts = [part for part in zip(rounds, shapes, edges, strict=True) if part[0]]
             if index == len(wirings):
-                source = np.concatenate([ranks[:, moves.source].ravel() for moves, ranks, _ in parts])
-                target = np.concatenate([ranks[:, moves.destination].ravel() for moves, ranks, _ in parts])
-                wirings.append(_Wiring(self, op.axis, source, target))
-            sizes = [(moves.sizes_bytes(offsets), len(ranks)) for moves, ranks, offsets in parts]
+                ends = np.concatenate([shape.ends(moves) for moves, shape, _ in parts], axis=1)
+                wirings.append(self._wiring(op.axis, ends, personal))
+            sizes = [(moves.sizes_bytes(offsets), len(shape.ranks)) for moves, shape, offsets in parts]
             sent_bytes += sum(int(one.sum()) * groups for one, groups in sizes)
             longest = max((moves for moves, _, _ in parts), key=lambda moves: moves.repeat)
             everyone = np.concatenate([np.tile(one, groups) for one, groups in sizes])
@@ -148,8 +174,10 @@ class PatternMaker:
             )
         return Pattern(tuple(stages), sent_bytes)
 
-    def _schedule(self, op: Collective, algorithm: str, layout: Layout, ranks: Ints) -> Schedule:
-        count = ranks.shape[1]
+    def _schedule(self, op: Collective, shape: _Shape) -> tuple[Schedule, Ints]:
+        """The moves, and the boundaries of the blocks that they carry."""
+        algorithm, layout, ranks = shape.algorithm, shape.layout, shape.ranks
+        count, size_bytes = ranks.shape[1], shape.part_bytes(op.size_bytes)
         if (op.kind == "all_to_all" or algorithm == "direct") and ranks.size * count > MOST_MOVES:
             raise InputError(
                 f'"{op.name}" among {count:,} ranks needs {ranks.size * count:,} messages at once, over the '
@@ -157,22 +185,40 @@ class PatternMaker:
             )
         if op.root >= count or len(op.shares) not in (0, count):
             raise InputError(f'"{op.name}" has a root or shares that do not fit its group of {count} ranks.')
+        if op.routing and self.tenant.options.algorithm not in ("direct", "hierarchical"):
+            edges = dispatch.edges(layout, op.routing, op.shares, size_bytes)
+            return dispatch.schedule(layout, op.returning), edges
+        if op.kind == "all_to_all":
+            edges = collectives.all_to_all_edges(size_bytes, count, op.shares, op.returning)
+            return collectives.schedule(op.kind, algorithm, layout), edges
         pipelined = op.kind in ("broadcast", "reduce") or (op.kind, algorithm) == ("all_reduce", "tree")
-        chunks = collectives.pipeline_chunks(op.size_bytes // op.calls, len(layout)) if pipelined else 1
-        return collectives.schedule(op.kind, algorithm, layout, op.root, chunks)
+        chunks = (
+            collectives.pipeline_chunks(op.size_bytes // shape.rings // op.calls, len(layout))
+            if pipelined
+            else 1
+        )
+        schedule = collectives.schedule(op.kind, algorithm, layout, op.root, chunks)
+        return schedule, collectives.even_edges(size_bytes, schedule.blocks)
 
-    def _shapes_of(self, groups: Sequence[Sequence[int]]) -> list[tuple[str, Layout, Ints]]:
+    def _shapes_of(self, groups: Sequence[Sequence[int]], personal: bool) -> list[_Shape]:
         """The groups, gathered by their algorithm and by how their members share servers."""
-        found: dict[tuple[str, Layout], list[Sequence[int]]] = defaultdict(list)
+        found: dict[tuple[str, Layout, int, int], list[Sequence[int]]] = defaultdict(list)
         for group in groups:
             ranks = np.array(group)
             servers: dict[int, list[int]] = defaultdict(list)
             for position, server in enumerate(self.server_of[ranks].tolist()):
                 servers[server].append(position)
-            algorithm = self.tenant.options.algorithm if len(servers) > 1 else "ring"
+            layout, hosts = tuple(map(tuple, servers.values())), self.host_of[ranks].tolist()
+            algorithm = self.tenant.options.algorithm if len(layout) > 1 else "ring"
             if algorithm == "auto":
-                # One ring would leave a server through one interface, and leave its other rails idle.
-                rails = len(set(self.host_of[ranks].tolist())) > len(servers)
-                algorithm = "hierarchical" if rails and not self.tenant.workload.one_rank_per_host else "ring"
-            found[algorithm, tuple(map(tuple, servers.values()))].append(group)
-        return [(*shape, np.array(alike, dtype=np.int64)) for shape, alike in found.items()]
+                # NCCL's PXN: a message for another rail first crosses to that rail inside its server.
+                rails = len(set(hosts)) > len(layout) and not self.tenant.workload.one_rank_per_host
+                algorithm = "hierarchical" if personal and rails else "ring"
+            spreads = algorithm == "ring" and len(layout) > 1 and not personal
+            layouts = collectives.ring_orders(layout, hosts) if spreads else [layout]
+            for ring, order in enumerate(layouts):
+                found[algorithm, order, ring, len(layouts)].append(group)
+        return [
+            _Shape(algorithm, layout, np.array(alike, dtype=np.int64), ring, rings)
+            for (algorithm, layout, ring, rings), alike in found.items()
+        ]

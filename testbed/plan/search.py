@@ -15,7 +15,7 @@ from testbed.workload import derive, fitting, loading, memory
 from testbed.workload.blocks import Blocks
 from testbed.workload.layout import divisors
 from testbed.workload.operations import Cluster
-from testbed.workload.options import WorkloadOptions
+from testbed.workload.options import CHEAP_MODULES, WorkloadOptions
 from testbed.workload.stage import Stage
 from testbed.workload.training import MAX_DEFAULT_SEQ_LEN, Request, Training, settle
 
@@ -86,13 +86,13 @@ def table(candidates: Sequence[Candidate]) -> str:
 
 def _fitting(request: Request, cluster: Cluster) -> Iterator[Training]:
     """Each layout, with no more ZeRO or recomputation than it needs."""
-    given = request.options
+    given, cheap = request.options, [CHEAP_MODULES] if request.model.experts else []
     for options in _layouts(request, cluster):
         assert options.tp and options.pp and options.dp
         layout = fitting.arrange(
             replace(request, options=options), options.tp, options.pp, options.dp, options.ep
         )
-        recomputes = [given.recompute] if given.recompute else ["none", "full"]
+        recomputes = [given.recompute] if given.recompute else ["none", *cheap, "full"]
         # ZeRO-3 gathers the weights for every micro-batch, so nobody runs it in a pipeline.
         zeros = [1, 3] if layout.pp == 1 and layout.replicas > 1 else [1]
         for zero in zeros if given.zero is None else [given.zero]:

@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from testbed.workload.kernels import Cost, Kernels
-from testbed.workload.model import Experts
-from testbed.workload.operations import Axis, CollectiveKind
+from testbed.workload.kernels import Cost, Kernels, Modules
+from testbed.workload.model import Experts, Linear
+from testbed.workload.operations import Axis, CollectiveKind, Routing
 from testbed.workload.training import Held, Training
 
 _LOSS_REDUCTIONS = 3  # the largest logit, the target's logit and the sum of exponentials, in fp32
@@ -26,6 +26,7 @@ class Exchange:
     returning: bool = False
     calls: int = 1
     beside_s: float = 0.0  # compute that runs meanwhile
+    routing: Routing | None = None
 
 
 Step = float | Exchange  # a float is seconds of compute
@@ -39,6 +40,7 @@ class Block:
     forward: tuple[Step, ...]
     backward: tuple[Step, ...]
     held: Held = Held()
+    fetched: tuple[Held, Held] = (Held(), Held())  # what ZeRO-3 gathers for each pass
 
 
 def fold(blocks: Sequence[Block]) -> Block:
@@ -48,6 +50,10 @@ def fold(blocks: Sequence[Block]) -> Block:
         forward=_summed(step for block in blocks for step in block.forward),
         backward=_summed(step for block in blocks for step in block.backward),
         held=sum((block.held for block in blocks), Held()),
+        fetched=(
+            sum((block.fetched[0] for block in blocks), Held()),
+            sum((block.fetched[1] for block in blocks), Held()),
+        ),
     )
 
 
@@ -94,6 +100,13 @@ def _work(cost: Cost) -> Block:
     return _piece([cost.forward_s], [cost.backward_s])
 
 
+def _again(pieces: list[Block], recomputed: bool) -> list[Block]:
+    """Pieces whose backward pass starts by repeating their forward pass, if it does."""
+    if not recomputed:
+        return pieces
+    return [*pieces, _piece(backward=[step for piece in pieces for step in piece.forward])]
+
+
 def _beside(exchanges: Block, cost: Cost) -> Block:
     """Collectives with some compute spread over them."""
 
@@ -120,42 +133,54 @@ class Blocks:
         return [*first, *map(self._layer, parts[part]), *last]
 
     def _embedding(self) -> Block:
-        looked_up = _piece(forward=self._tensor("all_reduce"))
+        looked_up = _piece(
+            forward=[] if self._training.framework.whole_embedding else self._tensor("all_reduce")
+        )
         return _chain("embedding", self._training.held_embedding, _work(self._kernels.norm()), looked_up)
 
     def _head(self) -> Block:
-        loss = self._tensor("all_reduce", 4 * self._training.tokens) * _LOSS_REDUCTIONS
-        return _chain(
-            "head",
-            self._training.held_head,
+        training = self._training
+        loss = self._tensor("all_reduce", 4 * training.tokens) * _LOSS_REDUCTIONS
+        if training.framework.gathers_logits:
+            logits = training.tokens * training.vocabulary_rows * self._layout.tp
+            loss = self._tensor("all_gather", logits * training.value_bytes)
+        once = [
             _piece(backward=self._tensor("all_reduce")),
             _work(self._kernels.norm() + self._kernels.head()),
             _piece(forward=loss),
-        )
+        ]
+        return _chain("head", training.held_head, *once * (1 + training.model.mtp_layers))
 
     def _layer(self, index: int) -> Block:
-        training, kernels = self._training, self._kernels
-        experts = training.model.experts_in(index)
-        attention = self._split(kernels.qkv(), [self._attention()], kernels.attention_output())
-        mlp = self._mixture(experts, index) if experts else self._mlp(training.model.mlp_size)
-        norm = _work(kernels.norm())
-        block = _chain(
-            f"layer {index}", training.held(training.model.layer(index)), norm, *attention, norm, *mlp
-        )
-        if training.recompute == "full":
-            return replace(block, backward=_joined((*block.forward, *block.backward)))
-        return block
+        training, model, recomputed = self._training, self._training.model, self._training.recomputed(index)
+        norm, pieces = _work(self._kernels.norm(recomputed)), []
+        if index >= model.layers:
+            looked_up = _piece(forward=self._tensor("all_reduce"))
+            pieces += [looked_up, *self._split(self._kernels.joining(), [], Cost())]
+        if linear := model.linear_in(index):
+            pieces += [norm, *self._linear(linear)]
+        elif index not in model.without_attention:
+            pieces += [norm, *self._attention(index)]
+        if experts := model.experts_in(index):
+            pieces += [norm, *_again(self._mixture(experts, index, recomputed), "moe" in recomputed)]
+        elif index not in model.without_mlp:
+            pieces += [norm, *_again(self._mlp(model.mlp_size), "mlp" in recomputed)]
+        pieces = _again(pieces, "full" in recomputed)
+        if "full" in recomputed and training.framework.splits_checkpoints and not training.sequence_parallel:
+            pieces.append(_piece(backward=self._tensor("all_gather")))
+        return _chain(f"layer {index}", training.held(model.layer(index)), *pieces)
 
     def _tensor(self, kind: CollectiveKind, size_bytes: int = 0) -> list[Step]:
         size_bytes = size_bytes or self._training.activation_bytes
         return [Exchange(kind, "tp", "tp", size_bytes)] if self._layout.tp > 1 else []
 
-    def _split(self, opening: Cost, middle: Sequence[Block], closing: Cost) -> list[Block]:
-        """Work that tensor parallel ranks divide, from the projection that opens it to the closing one."""
+    def _split(self, opening: Cost, middle: Sequence[Block], closing: Cost, inputs: int = 1) -> list[Block]:
+        """Work that tensor parallel ranks divide, from the `inputs` projections that open it to the last."""
         work = [_work(opening), *middle, _work(closing)]
         if not self._training.sequence_parallel:
             reduce = self._tensor("all_reduce")
-            return [_piece(backward=reduce), *work, _piece(forward=reduce)]
+            summed = reduce * (inputs if self._training.framework.autotp else 1)
+            return [_piece(backward=summed), *work, _piece(forward=reduce)]
         gather = Exchange("all_gather", "tp", "tp", self._training.activation_bytes)
         scatter = replace(gather, kind="reduce_scatter")
         # The gathered input is not kept, so the backward pass gathers it again for the weights' gradient.
@@ -164,22 +189,60 @@ class Blocks:
             return [_beside(first, opening), *middle, _beside(last, closing)]
         return [first, *work, last]
 
-    def _attention(self) -> Block:
+    def _attention(self, layer: int) -> list[Block]:
+        training, model, kernels = self._training, self._training.model, self._kernels
+        middle = self._over_context(kernels.attention(layer))
+        if self._layout.tp > model.kv_heads:
+            # The weights stay divided, so the ranks that share a head gather the projection's output.
+            size_bytes = training.tokens * model.qkv_size * training.value_bytes
+            gather, scatter = (
+                self._tensor("all_gather", size_bytes),
+                self._tensor("reduce_scatter", size_bytes),
+            )
+            middle = [_piece(gather, scatter), *middle]
+        return self._split(
+            kernels.qkv(training.recomputed(layer)),
+            middle,
+            kernels.attention_output(),
+            model.attention_inputs,
+        )
+
+    def _over_context(self, cost: Cost) -> list[Block]:
         """With context parallelism, keys and values go round the group while attention runs on them."""
-        training, model, cost = self._training, self._training.model, self._kernels.attention()
-        if self._layout.cp == 1:
-            return _work(cost)
-        width = model.kv_heads // self._layout.tp * (model.head_size + model.value_size)
-        size_bytes = training.micro_batch * training.seq_len * width * training.value_bytes
+        training, model, tp, cp = self._training, self._training.model, self._layout.tp, self._layout.cp
+        if cp == 1:
+            return [_work(cost)]
+        kv_heads, width = max(1, model.kv_heads // tp), model.head_size + model.value_size
+        if training.framework.ulysses:
+            heads = model.heads // tp
+            inputs = heads * model.head_size + max(kv_heads, cp) * width
+            return self._by_heads(inputs, cost, heads * model.value_size)
+        size_bytes = training.micro_batch * training.seq_len * kv_heads * width * training.value_bytes
         gather = Exchange("all_gather", "cp", "cp", size_bytes, beside_s=cost.forward_s)
         again = replace(gather, beside_s=cost.backward_s / 2)
-        return _piece([gather], [again, replace(again, kind="reduce_scatter")])
+        return [_piece([gather], [again, replace(again, kind="reduce_scatter")])]
+
+    def _by_heads(self, inputs: int, cost: Cost, outputs: int) -> list[Block]:
+        """Context parallel ranks trade their tokens of all heads for all tokens of some heads, and back."""
+        if self._layout.cp == 1:
+            return [_work(cost)]
+        each_bytes = self._training.tokens * self._training.value_bytes
+        there, back = (
+            [Exchange("all_to_all", "cp", "cp", width * each_bytes)] for width in (inputs, outputs)
+        )
+        return [_piece(there, there), _work(cost), _piece(back, back)]
+
+    def _linear(self, linear: Linear) -> list[Block]:
+        opening, recurrence, closing = self._kernels.linear(linear)
+        tp = self._layout.tp
+        middle = self._by_heads(linear.input_size // tp, recurrence, linear.output_size // tp)
+        return self._split(opening, middle, closing)
 
     def _mlp(self, columns: int) -> list[Block]:
         up, down = self._kernels.mlp(self._training.tokens, columns / self._layout.tp)
-        return self._split(up, [], down)
+        return self._split(up, [], down, self._training.model.mlp_inputs)
 
-    def _mixture(self, experts: Experts, layer: int) -> list[Block]:
+    def _mixture(self, experts: Experts, layer: int, recomputed: Modules) -> list[Block]:
         """Each rank sends its tokens to their experts and gets the results back."""
         training, layout = self._training, self._layout
         # Without sequence parallelism, tensor parallel ranks hold the same tokens, and need not gather them.
@@ -189,20 +252,31 @@ class Blocks:
         shares = self._shares(experts, layer)
         load = max(shares) * layout.ep if shares else 1.0  # all wait for the busiest rank
         local = experts.count // layout.ep
-        up, down = self._kernels.mlp(routed * gathered * load / local, experts.mlp_size / layout.expert_tp)
-        pieces = [_work((up + down).times(local))]
+        tokens, columns = routed * gathered * load / local, experts.mlp_size / layout.expert_tp
+        pieces = [_work(self._kernels.experts(local, tokens, columns, recomputed))]
         if layout.expert_tp > 1 and gathered > 1:
             gather = Exchange("all_gather", "expert-tp", "tp", routed_bytes * gathered)
             scatter = replace(gather, kind="reduce_scatter")
             pieces = [_piece([gather], [scatter]), *pieces, _piece([scatter], [gather])]
         if layout.ep > 1:
             out = Exchange("all_to_all", "ep", "ep", routed_bytes, shares)
-            back = replace(out, returning=bool(shares))
+            if training.dispatch == "deepep":
+                routing = Routing(experts.count, experts.active, experts.groups, experts.active_groups)
+                out = replace(out, routing=routing)
+            back = replace(out, returning=bool(shares or out.routing))
+            if out.routing:  # tokens go out as the experts' products take them; sums come back at full size
+                out = replace(
+                    out, size_bytes=round(routed_bytes * training.operand_bytes / training.value_bytes)
+                )
             pieces = [_piece([out], [back]), *pieces, _piece([back], [out])]
         if layout.expert_tp > 1 and gathered == 1:
             pieces = self._split(Cost(), pieces, Cost())
-        shared = self._mlp(experts.shared * experts.mlp_size) if experts.shared else []
-        return [_work(self._kernels.router(experts.count, experts.active)), *pieces, *shared]
+        shared = self._mlp(experts.shared_size) if experts.shared_size else []
+        return [
+            _work(self._kernels.router(experts)),
+            *pieces,
+            *_again(shared, "shared_experts" in recomputed),
+        ]
 
     def _shares(self, experts: Experts, layer: int) -> tuple[float, ...]:
         """Each rank's share of the routed tokens, when experts in a seeded order follow Zipf's law."""

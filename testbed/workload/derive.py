@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from testbed import units
 from testbed.errors import InputError
-from testbed.workload import memory
+from testbed.workload import memory, zero
 from testbed.workload.blocks import Blocks
 from testbed.workload.layout import Groups
 from testbed.workload.operations import Cluster, Workload
@@ -63,9 +63,9 @@ def _groups(training: Training) -> dict[str, Groups]:
     if training.model.experts:
         groups["ep"] = layout.along_experts("ep")
         groups |= {f"expert-{axis}": layout.along_experts(axis) for axis in ("tp", "dp")}
-    if training.model.tied_embeddings and layout.pp > 1:
+    if training.copies_table:
         groups["embedding"] = tuple((ranks[0], ranks[-1]) for ranks in groups["pp"])
-    return groups
+    return groups | zero.groups(training)
 
 
 def _sample_bytes(training: Training, program_of: tuple[int, ...]) -> tuple[int, ...]:
@@ -87,13 +87,22 @@ def _notes(request: Request, training: Training, cluster: Cluster | None, folded
             f"{units.format_size(memory.USABLE_SHARE * training.gpu.memory_bytes)} to give. "
             "Raise --tp, --pp or --zero, or use --recompute."
         )
-    if model.layers % len(training.parts):
+    if not options.recompute and not options.recompute_layers and training.recompute != "none":
+        yield f"To save memory, the job uses --recompute {training.recompute}."
+    if model.mtp_layers:
+        yield (
+            f"Multi-token prediction adds {model.mtp_layers} to the {model.layers} layers, and "
+            f"{model.mtp_parameters:,} parameters. --mtp-layers 0 leaves it out."
+        )
+    if layout.tp > model.kv_heads:
+        yield f"Each of the {model.kv_heads} key-value heads is on {layout.tp // model.kv_heads} ranks."
+    if len(set(map(len, training.parts))) > 1:
         counts = [len(training.layers_of(stage)) for stage in range(layout.pp)]
         runs = [(count, len(list(same))) for count, same in itertools.groupby(counts)]
         shown = (
             [str(count) for count in counts] if layout.pp <= 8 else [f"{n} × {count}" for count, n in runs]
         )
-        yield f"The {model.layers} layers split unevenly: the {layout.pp} stages hold {', '.join(shown)}."
+        yield f"The {sum(counts)} layers split unevenly: the {layout.pp} stages hold {', '.join(shown)}."
     if model.vocabulary % layout.tp:
         padded = training.vocabulary_rows * layout.tp
         yield f"The vocabulary of {model.vocabulary} is padded to {padded}, for tp={layout.tp}."
@@ -106,6 +115,8 @@ def _notes(request: Request, training: Training, cluster: Cluster | None, folded
     for flag, asked, used, need in (
         ("--expert-tp", options.expert_tp, model.experts, "a model with experts"),
         ("--expert-skew", options.expert_skew, model.experts, "a model with experts"),
+        ("--dispatch", options.dispatch and not options.deepspeed, layout.ep > 1, "--ep"),
+        ("--ep-overlap", options.ep_overlap, training.ep_overlap, "--ep, and micro-batches in 1f1b"),
         ("--tp-overlap", options.tp_overlap, training.tp_overlap, "sequence parallelism"),
         (
             "--scatter-gather",
@@ -137,7 +148,7 @@ def _description(training: Training) -> dict[str, object]:
     choices = (
         *("zero", "seq_len", "micro_batch", "micro_batches", "global_batch", "sequence_parallel"),
         *("tp_overlap", "scatter_gather", "recompute", "flash_attention"),
-        *("dtype", "grad_dtype", "bucket_bytes", "overlap"),
+        *("dtype", "grad_dtype", "bucket_bytes", "overlap", "recompute_layers", "dispatch", "ep_overlap"),
     )
     return {
         "model": {
@@ -145,6 +156,7 @@ def _description(training: Training) -> dict[str, object]:
             "parameters": model.weights.total,
             "active_parameters": model.active_parameters,
             **{key: getattr(model, key) for key in ("layers", "hidden_size", "heads", "vocabulary")},
+            **{key: getattr(model, key) for key in ("mtp_layers", "mtp_parameters")},
         },
         "layout": {
             **{key: getattr(layout, key) for key in ("tp", "pp", "dp", "cp", "ep", "expert_tp", "chunks")},

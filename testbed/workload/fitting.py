@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from testbed.errors import InputError
 from testbed.workload import memory
 from testbed.workload.gpus import GPUS
 from testbed.workload.layout import Layout, check, divisors, tensor_sizes
 from testbed.workload.operations import Cluster
-from testbed.workload.options import MAX_RANKS
+from testbed.workload.options import CHEAP_MODULES, MAX_RANKS
 from testbed.workload.training import Request, Training, settle
 
 DEFAULT_SERVERS = 8
@@ -23,6 +24,12 @@ def choose(request: Request, cluster: Cluster | None) -> Training:
             request, arrange(request, options.tp or 1, options.pp or 1, options.dp, options.ep or 1)
         )
         _check_room(training.layout, cluster)
+        if (
+            request.model.experts
+            and training.recompute == "none" != options.recompute
+            and not memory.fits(training)
+        ):
+            return replace(training, recompute=CHEAP_MODULES)
         return training
     if cluster:
         return _fill(request, cluster)
@@ -74,8 +81,17 @@ def splits(request: Request, cluster: Cluster) -> list[tuple[int, int, int]]:
     for tp in tps:
         room = cluster.gpus // (tp * cp)
         pps = [options.pp] if options.pp else [n for n in divisors(room) if n <= model.layers]
-        found += [(tp, pp, room // pp) for pp in pps if pp <= room]
+        found += [(tp, pp, _data_size(request, room // pp)) for pp in pps if pp <= room]
     return sorted(found, key=lambda sizes: (-math.prod(sizes), sizes[0] * sizes[1], sizes[1]))
+
+
+def _data_size(request: Request, room: int) -> int:
+    """All the room; but a DeepSpeed file's batch was written for some number of ranks that divides it."""
+    options = request.options
+    if not options.deepspeed or not options.global_batch:
+        return room
+    turns = options.global_batch // ((options.micro_batch or 1) * (request.accumulation or 1))
+    return max((size for size in divisors(turns) if size <= room), default=room)
 
 
 def _fill(request: Request, cluster: Cluster) -> Training:

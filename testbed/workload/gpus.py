@@ -20,6 +20,11 @@ class Gpu:
     matmul_half_width: float  # a product with every side this long reaches half of that
     attention_efficiency: float  # of fused attention
     memory_efficiency: float  # of element-wise kernels
+    long_attention_efficiency: float  # what fused attention nears on very long samples
+    fp8_speedup: float = 0.0  # of a large matrix product; 0 where the GPU has no fp8
+    expert_launch_s: float = 20e-6  # of each expert's matrix product, whose size the host learns late
+    routing_s: float = 0.5e-3  # for the host to count and sort a layer's tokens, while the GPU waits
+    dispatch_share: float = 20 / 132  # of the GPU, for overlapped all-to-alls (arXiv 2412.19437, 3.2.2)
     gpus_per_server: int = 8
     scale_up_latency_s: float = 1e-6  # of one step of a collective
     launch_s: float = 5e-6  # of one kernel
@@ -38,6 +43,7 @@ _A100 = Gpu(
     matmul_half_width=300,
     attention_efficiency=0.55,
     memory_efficiency=0.7,
+    long_attention_efficiency=0.55,
     predates_flash_attention=True,
 )
 _H100 = Gpu(
@@ -52,6 +58,8 @@ _H100 = Gpu(
     matmul_half_width=300,
     attention_efficiency=0.33,
     memory_efficiency=0.55,
+    long_attention_efficiency=0.55,
+    fp8_speedup=2.0,
 )
 
 GPUS = {

@@ -84,11 +84,16 @@ def _along(sizes: Mapping[str, int], axes: Sequence[str], ranks: Sequence[int]) 
     return tuple(tuple(ranks[start + offset] for offset in inside) for start in starts)
 
 
-def split_layers(layers: int, parts: int) -> list[range]:
-    """Consecutive layers for each part. The last part, then the first, get fewer: they have other work."""
-    counts = [layers // parts] * parts
-    for part in [*range(1, parts - 1), 0][: layers % parts]:
+def split_layers(layers: int, parts: int, heads: int = 0) -> list[range]:
+    """Consecutive layers for each part. The last part, then the first, get fewer: they have other work.
+
+    Each of the last part's further `heads` takes the place of a layer.
+    """
+    heads = min(heads, layers // parts)
+    counts = [(layers + heads) // parts] * parts
+    for part in [*range(1, parts - 1), 0][: (layers + heads) % parts]:
         counts[part] += 1
+    counts[-1] -= heads
     result, start = [], 0
     for count in counts:
         result.append(range(start, start + count))
@@ -112,8 +117,12 @@ def _tensor_dimensions(model: Model) -> dict[str, int]:
     sizes = {"attention heads": model.heads, "key-value heads": model.kv_heads}
     if not model.experts or model.experts.dense_layers:
         sizes["MLP columns"] = model.mlp_size
-    if model.experts and model.experts.shared:
-        sizes["shared experts' columns"] = model.experts.shared * model.experts.mlp_size
+    if model.experts and model.experts.shared_size:
+        sizes["shared experts' columns"] = model.experts.shared_size
+    if model.linear:
+        sizes["linear attention heads"] = math.gcd(model.linear.key_heads, model.linear.value_heads)
+        if model.linear.mamba and model.linear.key_heads == 1:  # every rank can work out the one group
+            sizes["linear attention heads"] = model.linear.value_heads
     return sizes
 
 
@@ -127,7 +136,8 @@ def check(layout: Layout, model: Model) -> None:
     if layout.ranks > MAX_RANKS:
         raise InputError(f"{layout} is {layout.ranks:,} ranks, and the limit is {MAX_RANKS:,}.")
     for what, size in _tensor_dimensions(model).items():
-        if size % layout.tp:
+        # Several ranks may work on one key-value head.
+        if size % layout.tp and (what != "key-value heads" or layout.tp % size):
             raise InputError(
                 f"tp={layout.tp} does not divide the {size} {what} of {model.name}. "
                 f"Use {alternatives(tensor_sizes(model))}."

@@ -38,6 +38,8 @@ def load(
 def request_for(options: WorkloadOptions) -> Request:
     """Read the model and the DeepSpeed configuration that `options` name."""
     model, notes = model_file.read(model_file.find(options.model, micro.NAMES))
+    if options.mtp_layers is not None:
+        model = replace(model, mtp_layers=options.mtp_layers)
     request = Request(model, options, notes=notes)
     return deepspeed.apply(request) if options.deepspeed else request
 

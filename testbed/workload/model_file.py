@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from testbed import locations, reading, units
 from testbed.errors import InputError
 from testbed.workload import huggingface
 from testbed.workload.model import (
     Experts,
+    Indexer,
     Latent,
+    Linear,
     Model,
+    Window,
     parse_count,
     parse_experts,
     parse_heads,
     parse_layers,
+    parse_mtp_layers,
     parse_width,
 )
+
+T = TypeVar("T")
 
 ALIASES = {
     "bert": "bert-base",
     "falcon": "falcon-7b",
+    "gpt-oss": "gpt-oss-120b",
     "gpt3-175b": "gpt3",
     "llama7b": "llama2-7b",
     "llama13b": "llama2-13b",
@@ -40,20 +49,10 @@ ALIASES = {
     "roberta": "roberta-base",
 }
 
-_FLAGS = {
-    "gated_mlp": True,
-    "qkv_bias": False,
-    "output_bias": False,
-    "mlp_bias": False,
-    "norm_bias": False,
-    "qk_norm": False,
-    "tied_embeddings": False,
-    "encoder": False,
-}
-_KEYS = (
-    *("format", "name", "layers", "hidden_size", "heads", "kv_heads", "head_size", "mlp_size"),
-    *("vocabulary", "context", "norms", "positions", "token_types", "experts", "latent", *_FLAGS),
-)
+_FLAGS = {f.name: f.default for f in dataclasses.fields(Model) if isinstance(f.default, bool)}
+_MAX_PROFILE_BYTES = 2**30
+# How a Kineto trace opens, and how an execution trace does.
+_PROFILE = re.compile(r'"(traceEvents|deviceProperties)"\s*:\s*\[|"schema"\s*:\s*"\d[^"]*"\s*,\s*"pid"')
 
 
 def find(name: str, other_names: Iterable[str] = ()) -> Path:
@@ -69,11 +68,17 @@ def find(name: str, other_names: Iterable[str] = ()) -> Path:
 
 def read(path: Path) -> tuple[Model, tuple[str, ...]]:
     """A model from a `config.json` or a YAML file, told apart by content, and any notes on it."""
-    text = reading.read_text(path, reading.MAX_YAML_BYTES)
+    text = reading.read_text(path, _MAX_PROFILE_BYTES)
+    if _PROFILE.search(text, endpos=2**16):
+        raise InputError(
+            f"{path}: is a trace from PyTorch's profiler, not a model. Record its execution trace and its "
+            "Kineto trace, join them with chakra_trace_link, convert the result with chakra_converter "
+            "PyTorch, and give the folder of .et files as --model (see docs/traces.md)."
+        )
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and "model_type" not in text
     if is_yaml or not reading.looks_like_json(text):
         return _describe(reading.read_yaml(path), path.stem), ()
-    values = reading.read_json(path)
+    values = reading.read_json(path, reading.MAX_YAML_BYTES)
     if "layers" in values and "model_type" not in values:
         return _describe(reading.wrap(values, str(path)), path.stem), ()
     if "zero_optimization" in values:
@@ -82,7 +87,7 @@ def read(path: Path) -> tuple[Model, tuple[str, ...]]:
 
 
 def _describe(node: reading.Node, name: str) -> Model:
-    fields = node.fields(_KEYS)
+    fields = node.fields(("format", *_keys(Model)))
     fields.check_format(1)
     layers = fields["layers"].parse(parse_layers)
     hidden = fields["hidden_size"].parse(parse_width)
@@ -100,42 +105,97 @@ def _describe(node: reading.Node, name: str) -> Model:
         "vocabulary": fields["vocabulary"].parse(parse_width),
         "context": fields.get("context", parse_width, positions or 2048),
         "norms": fields.get("norms", units.integer(0, 16), 2),
-        "token_types": fields.get("token_types", parse_count, 0),
-        "experts": _experts(fields["experts"], layers, mlp_size) if "experts" in fields else None,
-        "latent": _latent(fields["latent"], head_size) if "latent" in fields else None,
+        "mtp_layers": fields.get("mtp_layers", parse_mtp_layers, 0),
+        **{key: fields.get(key, parse_count, 0) for key in ("token_types", "activation_weights")},
+        **{key: _layers(fields, key, layers) for key in ("without_attention", "without_mlp")},
         **{key: fields.get(key, units.parse_bool, default) for key, default in _FLAGS.items()},
     }
+    parts: dict[str, Callable[[reading.Node], object]] = {
+        "experts": lambda part: _experts(part, layers, mlp_size, values["mlp_bias"]),
+        "latent": lambda part: _latent(part, head_size),
+        "indexer": lambda part: _indexer(part, layers),
+        "window": lambda part: _window(part, layers),
+        "linear": lambda part: _linear(part, layers),
+    }
+    values |= {key: read_part(fields[key]) for key, read_part in parts.items() if key in fields}
+    sizes = {"hidden_size": hidden, "heads": heads, "head_size": head_size, "mlp_size": mlp_size}
+    return _made(node, Model, layers=layers, positions=positions, **sizes, **values)
+
+
+def _keys(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def _made(node: reading.Node, kind: type[T], **values: Any) -> T:
     try:
-        return Model(
-            layers=layers,
-            hidden_size=hidden,
-            heads=heads,
-            head_size=head_size,
-            mlp_size=mlp_size,
-            positions=positions,
-            **values,
-        )
+        return kind(**values)
     except InputError as error:
         node.fail(str(error))
 
 
-def _experts(node: reading.Node, layers: int, mlp_size: int) -> Experts:
-    fields = node.fields(("count", "active", "mlp_size", "shared", "dense_layers"))
-    dense = fields["dense_layers"].items() if "dense_layers" in fields else []
-    return Experts(
+def _layers(fields: reading.Fields, key: str, layers: int) -> frozenset[int]:
+    listed = fields[key].items() if key in fields else []
+    return frozenset(item.parse(units.integer(0, layers - 1)) for item in listed)
+
+
+def _most_layers(fields: reading.Fields, layers: int) -> frozenset[int]:
+    """The listed layers, or all but each nth, which has full attention."""
+    if "layers" in fields:
+        if "full_every" in fields:
+            fields["full_every"].fail("layers already says which layers these are. Keep one.")
+        return _layers(fields, "layers", layers)
+    every = fields.get("full_every", parse_layers, layers + 1)
+    return frozenset(layer for layer in range(layers) if (layer + 1) % every)
+
+
+def _experts(node: reading.Node, layers: int, mlp_size: int, bias: bool) -> Experts:
+    fields = node.fields((*_keys(Experts), "shared"))
+    size, groups = fields.get("mlp_size", parse_width, mlp_size), fields.get("groups", parse_experts, 1)
+    return _made(
+        node,
+        Experts,
         count=fields["count"].parse(parse_experts),
         active=fields["active"].parse(parse_experts),
-        mlp_size=fields.get("mlp_size", parse_width, mlp_size),
-        shared=fields.get("shared", parse_count, 0),
-        dense_layers=frozenset(item.parse(units.integer(0, layers - 1)) for item in dense),
+        mlp_size=size,
+        shared_size=fields.get("shared_size", parse_count, size * fields.get("shared", parse_count, 0)),
+        dense_layers=_layers(fields, "dense_layers", layers),
+        groups=groups,
+        active_groups=fields.get("active_groups", parse_experts, groups),
+        bias=fields.get("bias", units.parse_bool, bias),
+        **{key: fields.get(key, units.parse_bool, False) for key in ("router_bias", "shared_gate")},
     )
 
 
 def _latent(node: reading.Node, head_size: int) -> Latent:
-    fields = node.fields(("query_rank", "kv_rank", "rope_size", "value_size"))
+    fields = node.fields(_keys(Latent))
     return Latent(
         query_rank=fields.get("query_rank", parse_count, 0),
         kv_rank=fields["kv_rank"].parse(parse_width),
         rope_size=fields["rope_size"].parse(units.integer(0, head_size)),
         value_size=fields["value_size"].parse(parse_width),
+    )
+
+
+def _indexer(node: reading.Node, layers: int) -> Indexer:
+    fields = node.fields(_keys(Indexer))
+    heads, head_size, top = (fields[key].parse(parse_width) for key in ("heads", "head_size", "top"))
+    return Indexer(heads, head_size, top, _layers(fields, "shared_layers", layers))
+
+
+def _window(node: reading.Node, layers: int) -> Window:
+    fields = node.fields((*_keys(Window), "full_every"))
+    chunked = fields.get("chunked", units.parse_bool, False)
+    return Window(fields["size"].parse(parse_width), _most_layers(fields, layers), chunked)
+
+
+def _linear(node: reading.Node, layers: int) -> Linear:
+    fields = node.fields((*_keys(Linear), "full_every"))
+    sizes = ("key_heads", "value_heads", "key_size", "value_size")
+    return _made(
+        node,
+        Linear,
+        layers=_most_layers(fields, layers),
+        convolution=fields.get("convolution", parse_count, 4),
+        **{key: fields[key].parse(parse_width) for key in sizes},
+        **{key: fields.get(key, units.parse_bool, False) for key in ("mamba", "convolution_bias")},
     )

@@ -28,6 +28,16 @@ class Compute(Operation):
     duration_s: float
 
 
+@dataclass(frozen=True, slots=True)
+class Routing:
+    """How tokens choose among experts that lie evenly, in order, on a group's members."""
+
+    experts: int
+    active: int
+    groups: int = 1
+    active_groups: int = 1
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Collective(Operation):
     """The nth collective on a group in one member's program meets the nth in every other's."""
@@ -40,6 +50,8 @@ class Collective(Operation):
     shares: tuple[float, ...] = ()  # all-to-all: each member's share of every buffer; even if empty
     returning: bool = False  # all-to-all: `shares` says what each member sends back instead
     calls: int = 1  # `size_bytes` is the sum of this many calls, which were folded into one operation
+    # All-to-all: the buffer has a copy of a token for each of its experts, and only one goes to each server.
+    routing: Routing | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

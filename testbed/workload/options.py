@@ -9,10 +9,14 @@ from testbed import units
 from testbed.errors import InputError, quote
 from testbed.options import option
 from testbed.workload.gpus import GPUS
+from testbed.workload.model import MAX_LAYERS, parse_mtp_layers
 
 MAX_RANKS = 2**18
 MAX_SIZE_BYTES = 2**50
-DTYPE_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4}
+DTYPE_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4, "fp8": 2}  # fp8 is for matrix products; all else is bf16
+# What a layer can recompute alone, by Megatron-LM's names.
+MODULES = ("core_attn", "layernorm", "moe_act", "mla_up_proj", "mlp", "shared_experts", "moe")
+CHEAP_MODULES = "layernorm,moe_act,mla_up_proj"
 AXES = ("tp", "cp", "ep", "dp", "pp")
 
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
@@ -22,6 +26,20 @@ _ranks = units.auto_or(units.integer(1, MAX_RANKS))
 def parse_dtype(text: str) -> str:
     """A data type, by our name or PyTorch's."""
     return units.choice(*DTYPE_BYTES)(_DTYPE_NAMES.get(text.strip().lower(), text))
+
+
+def parse_grad_dtype(text: str) -> str:
+    """A type that gradients are summed in."""
+    if (dtype := parse_dtype(text)) == "fp8":
+        raise InputError("gradients are not reduced in fp8. Use bf16, fp16 or fp32.")
+    return dtype
+
+
+def parse_recompute(text: str) -> str:
+    """`none`, `selective`, `full`, or some modules with commas between."""
+    words = re.split(r"[, ]+", text.strip())
+    parse = units.choice(*(("none", "selective", "full") if len(words) == 1 else ()), *MODULES)
+    return ",".join(dict.fromkeys(map(parse, words)))
 
 
 def parse_gpu(text: str) -> str:
@@ -123,18 +141,27 @@ class WorkloadOptions:
     )
     recompute: str | None = option(
         None,
-        units.choice("none", "selective", "full"),
-        "activation recomputation: none (the default), selective or full",
+        parse_recompute,
+        "activation recomputation: none, selective, full, or modules such as layernorm,moe_act",
         metavar="KIND",
+    )
+    recompute_layers: int | None = option(
+        None, units.integer(1, MAX_LAYERS), "recompute only so many layers of each chunk (all)", metavar="N"
+    )
+    mtp_layers: int | None = option(
+        None, parse_mtp_layers, "layers of multi-token prediction (the model's)", metavar="N"
     )
     flash_attention: bool | None = option(
         None, units.parse_bool, "fused attention (on, but for GPT and BERT models on a v100 or a100)"
     )
     dtype: str | None = option(
-        None, parse_dtype, "weights and activations: bf16 (the default), fp16 or fp32", metavar="TYPE"
+        None, parse_dtype, "weights and activations: bf16 (the default), fp16, fp32 or fp8", metavar="TYPE"
     )
     grad_dtype: str | None = option(
-        None, parse_dtype, "gradients on the wire (fp32 with bf16, else as --dtype)", metavar="TYPE"
+        None,
+        parse_grad_dtype,
+        "gradients on the wire (fp32 with bf16 or fp8, else as --dtype)",
+        metavar="TYPE",
     )
     bucket_size: int | None = option(
         None, parse_buffer, "gradients reduced at once (40 million of them)", metavar="BYTES"
@@ -142,6 +169,15 @@ class WorkloadOptions:
     overlap: bool | None = option(None, units.parse_bool, "overlap data parallel traffic with compute (on)")
     expert_skew: float = option(
         0.0, parse_skew, "Zipf exponent of the experts' popularity; 0 is even", metavar="X"
+    )
+    dispatch: str | None = option(
+        None,
+        units.choice("deepep", "alltoall"),
+        "deepep (the default) sends a token once to each server; alltoall, once to each expert",
+        metavar="KIND",
+    )
+    ep_overlap: bool | None = option(
+        None, units.parse_bool, "overlap experts' traffic with compute (on where they span servers)"
     )
     rank_order: tuple[str, ...] = option(
         AXES, parse_rank_order, "axes from fastest to slowest (tp-cp-ep-dp-pp)", metavar="ORDER"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -30,6 +30,13 @@ def passes(stage: int, stages: int, chunks: int, micro_batches: int, gpipe: bool
             yield nth(index, True)
         if index >= ahead:
             yield nth(index - ahead, False)
+
+
+def paired(order: Sequence[Pass]) -> set[int]:
+    """The places of the passes that can run side by side: a forward one, and the backward one after it."""
+    # The first forward pass has no other micro-batch to run beside.
+    firsts = [i for i in range(1, len(order) - 1) if order[i].forward and not order[i + 1].forward]
+    return {*firsts, *(i + 1 for i in firsts)}
 
 
 def warm_up(stage: int, stages: int, chunks: int, micro_batches: int, gpipe: bool) -> int:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from testbed.workload import schedule
+from testbed.workload import residency, schedule, zero
 from testbed.workload.blocks import Block, Blocks, Exchange, Step, fold
 from testbed.workload.kernels import Kernels
-from testbed.workload.operations import Collective, CollectiveKind, Compute, Operation, Receive, Send
+from testbed.workload.operations import Collective, Compute, Operation, Receive, Send
 from testbed.workload.training import Held, Training
 
 After = tuple[int, ...]
@@ -21,10 +22,16 @@ class Stage:
         self._layout = layout = training.layout
         self._stage = stage
         self._chunks = [blocks.of_part(chunk * layout.pp + stage) for chunk in range(layout.chunks)]
+        self._whole = training.held_by(stage) if training.zero in (1, 2) else Held()  # gathered once a step
+        for turn, chunk in enumerate(self._chunks if training.zero == 3 else ()):
+            self._chunks[turn], persistent = residency.with_fetches(training, turn * layout.pp + stage, chunk)
+            self._whole += persistent
         self._operations: list[Operation] = []
         self._ready: After = ()  # what the GPU's next step waits for
         self._data_stream: After = ()  # the latest data parallel collective: they run one at a time
         self._unreduced = Held()  # gradients that wait for their bucket to fill
+        self._paired = False  # whether this pass and its partner hide each other's all-to-alls
+        self._expert_stream: After = ()  # the latest of those all-to-alls
 
     def steps(self) -> int:
         """About how many operations the program has when nothing is folded."""
@@ -41,13 +48,19 @@ class Stage:
         """Call once. If `folded`, each pass is one block, but for those that release gradient buckets."""
         training, layout = self._training, self._layout
         short = [[fold(chunk)] for chunk in self._chunks] if folded else self._chunks
-        for one in schedule.passes(
-            self._stage, layout.pp, layout.chunks, training.micro_batches, training.gpipe
-        ):
+        order = list(
+            schedule.passes(self._stage, layout.pp, layout.chunks, training.micro_batches, training.gpipe)
+        )
+        paired = schedule.paired(order) if training.ep_overlap else set()
+        for index, one in enumerate(order):
+            self._paired = index in paired
             last = one.micro_batch == training.micro_batches - 1
             exact = last and (not one.forward or training.zero == 3)
             self._receive(one)
             self._pass(one, (self._chunks if exact else short)[one.chunk], last)
+            if not one.forward:
+                self._wait(self._expert_stream)
+                self._expert_stream = ()
             self._send(one)
         self._finish()
         return tuple(self._operations)
@@ -98,27 +111,32 @@ class Stage:
         )
 
     def _pass(self, one: schedule.Pass, chunk: Sequence[Block], last: bool) -> None:
-        training, phase = self._training, _phase(one)
+        training, phase, rules = self._training, _phase(one), self._training.framework.residency
         blocks = chunk if one.forward else chunk[::-1]
         # Gradients accumulate in place until the last micro-batch, unless ZeRO leaves no place for them.
         reduces = not one.forward and (training.zero >= 2 or (last and training.overlap))
+        prefetches = training.overlap and (not rules or rules.prefetch_size > 0)
         # A folded block hides its own gather, as each of its layers hides the next one's.
-        hidden = training.overlap and len(chunk) < len(self._chunks[one.chunk])
+        hidden = prefetches and len(chunk) < len(self._chunks[one.chunk])
         fetched: After = ()
         for index, block in enumerate(blocks):
             if training.zero == 3:
-                if index == 0 or not training.overlap:
-                    fetched = self._fetch(block, phase)
+                if index == 0 or not prefetches:
+                    fetched = self._fetch(block, one)
                 if not hidden:
                     self._wait(fetched)
-                if training.overlap and index + 1 < len(blocks):
-                    fetched = self._fetch(blocks[index + 1], phase)
-            self._run(f"{block.name}, micro-batch {one.micro_batch}", phase, _steps(block, one))
+                if prefetches and index + 1 < len(blocks):
+                    fetched = self._fetch(blocks[index + 1], one)
+            name, steps = f"{block.name}, micro-batch {one.micro_batch}", _steps(block, one)
+            if self._paired:
+                self._run_overlapped(name, phase, steps, folded=chunk is not self._chunks[one.chunk])
+            else:
+                self._run(name, phase, steps)
             if hidden:
                 self._wait(fetched)
             if reduces:
                 self._unreduced += block.held
-                self._reduce(flush=training.zero == 3 or index + 1 == len(blocks))
+                self._reduce(flush=(training.zero == 3 and not rules) or index + 1 == len(blocks))
 
     def _wait(self, others: After) -> None:
         self._ready = tuple(sorted({*self._ready, *others}))
@@ -135,6 +153,20 @@ class Stage:
                     Compute(name=name, phase=phase, after=after, duration_s=step.beside_s)
                 )
 
+    def _run_overlapped(self, name: str, phase: str, steps: Sequence[Step], folded: bool) -> None:
+        """The GPU works on while the all-to-alls take turns, and gives them some of its processors."""
+        slower = 1 / (1 - self._training.gpu.dispatch_share)
+        if folded:  # the summed compute comes first, and the all-to-alls are spread over it
+            steps = sorted(steps, key=lambda step: not (isinstance(step, Exchange) and step.axis == "ep"))
+        for step in steps:
+            if not isinstance(step, Exchange):
+                self._run(name, phase, [step * slower])
+            elif step.axis == "ep":
+                after = tuple(sorted({*self._ready, *self._expert_stream}))
+                self._expert_stream = self._collective(name, phase, after, step)
+            else:
+                self._run(name, phase, [replace(step, beside_s=step.beside_s * slower)])
+
     def _collective(self, name: str, phase: str, after: After, exchange: Exchange) -> After:
         return self._add(
             Collective(
@@ -148,37 +180,26 @@ class Stage:
                 shares=exchange.shares,
                 returning=exchange.returning,
                 calls=exchange.calls,
+                routing=exchange.routing,
             )
         )
 
-    def _among_replicas(
-        self, name: str, phase: str, kind: CollectiveKind, held: Held, each_bytes: int
-    ) -> After:
-        """A collective on `held`, among the ranks that hold the same, behind the earlier ones."""
-        layout = self._layout
-        groups = {"dp-cp" if layout.cp > 1 else "dp": (held.dense, layout.replicas)}
-        if layout.ep == 1 and layout.expert_tp == layout.tp:
-            groups = dict.fromkeys(groups, (held.dense + held.expert, layout.replicas))
-        else:
-            groups["expert-dp"] = held.expert, layout.expert_replicas
-        for group, (count, replicas) in groups.items():
-            if count and replicas > 1:
-                buckets = max(1, count * self._training.gradient_bytes // self._training.bucket_bytes)
-                calls = 1 if self._training.zero == 3 else buckets
-                exchange = Exchange(kind, group, "dp", count * each_bytes, calls=calls)
-                after = tuple(sorted({*self._ready, *self._data_stream}))
-                self._data_stream = self._collective(name, phase, after, exchange)
+    def _among_replicas(self, name: str, phase: str, exchanges: Iterable[Exchange]) -> After:
+        """Data parallel collectives, behind the earlier ones."""
+        for exchange in exchanges:
+            after = tuple(sorted({*self._ready, *self._data_stream}))
+            self._data_stream = self._collective(name, phase, after, exchange)
         return self._data_stream
 
-    def _fetch(self, block: Block, phase: str) -> After:
-        name = f"weights of {block.name}"
-        return self._among_replicas(name, phase, "all_gather", block.held, self._training.value_bytes)
+    def _fetch(self, block: Block, one: schedule.Pass) -> After:
+        first = one.forward and one.micro_batch == 0
+        exchanges = list(zero.fetch(self._training, block.fetched[not one.forward], first))
+        return self._among_replicas(f"weights of {block.name}", _phase(one), exchanges) if exchanges else ()
 
     def _reduce(self, flush: bool) -> None:
         training, waiting = self._training, self._unreduced
-        if flush or (waiting.dense + waiting.expert) * training.gradient_bytes >= training.bucket_bytes:
-            kind: CollectiveKind = "reduce_scatter" if training.zero else "all_reduce"
-            done = self._among_replicas("gradients", "gradients", kind, waiting, training.gradient_bytes)
+        if flush or waiting.total * training.gradient_bytes >= training.bucket_bytes:
+            done = self._among_replicas("gradients", "gradients", zero.reduce(training, waiting))
             self._unreduced = Held()
             if not training.overlap:
                 self._wait(done)
@@ -190,20 +211,19 @@ class Stage:
         if training.zero < 2 and not training.overlap:
             self._unreduced = held
             self._reduce(flush=True)
-        self._wait(self._data_stream)
-        copies = layout.replicas if training.zero >= 2 else 1
+        self._wait(self._among_replicas("gradients", "gradients", zero.across_shards(training, held)))
+        copies = training.shards if training.zero >= 2 else 1
         if training.sequence_parallel:
             # Each rank saw its own tokens, so the weights that all of them hold have partial gradients.
             whole_bytes = training.weights_of(self._stage).whole * training.gradient_bytes // copies
             self._run("norm gradients", "gradients", [Exchange("all_reduce", "tp", "tp", whole_bytes)])
-        if training.model.tied_embeddings and layout.pp > 1 and self._stage in (0, layout.pp - 1):
+        if training.copies_table and self._stage in (0, layout.pp - 1):
             table_bytes = training.held_table.dense * training.gradient_bytes // copies
             self._run(
                 "tied embeddings", "gradients", [Exchange("all_reduce", "embedding", "pp", table_bytes)]
             )
         self._run("optimizer", "optimizer", [Kernels(training).optimizer_s(training.kept(held, 1))])
-        if training.zero in (1, 2):
-            self._among_replicas("new weights", "parameters", "all_gather", held, training.value_bytes)
+        self._among_replicas("new weights", "parameters", zero.new_weights(training, self._whole))
 
 
 def _phase(one: schedule.Pass) -> str:

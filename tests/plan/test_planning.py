@@ -86,6 +86,28 @@ def test_on_rails_a_collective_uses_every_rail_and_no_spine():
     assert not any(load for (node, _), load in the_plan.link_loads().items() if node.startswith("spine"))
 
 
+@pytest.mark.parametrize("algorithm", ["auto", "ring"])
+def test_nccls_rings_send_one_rings_bytes_through_all_of_a_servers_interfaces(algorithm):
+    matrix = planned(topo="rail", model="llama1b", dp=16, algorithm=algorithm).traffic_matrix()
+    each = pytest.approx(15 / 16 * (4 + 2) * 1_235_814_400 / 8)
+    assert matrix == {f"h{n + 1}": {f"h{(n + 8) % 16 + 1}": each} for n in range(16)}
+
+
+def test_there_are_as_many_rings_as_the_server_with_the_fewest_interfaces_has():
+    matrix = planned(topo="rail", model="allreduce", dp=10, size="10MB").traffic_matrix()
+    assert matrix == {
+        a: {b: 9_000_000} for a, b in (("h1", "h9"), ("h2", "h10"), ("h9", "h1"), ("h10", "h2"))
+    }
+
+
+@pytest.mark.parametrize(
+    ("model", "channels"), [("allreduce", 2), ("gpt2", 2), ("alltoall", 1), ("incast", 1), ("permutation", 1)]
+)
+def test_a_ring_has_nccls_two_channels_and_a_pattern_of_flows_has_one(model, channels):
+    job = play(planned(topo="leafspine", model=model, dp=16 if model == "gpt2" else 4), packets=4000).job
+    assert set(Counter((flow.source, flow.destination) for flow in job.flows).values()) == {channels}
+
+
 def test_a_job_inside_one_server_says_that_the_fabric_is_idle():
     the_plan = planned(topo="leafspine", model="gpt2", dp=8)
     assert the_plan.traffic_matrix() == {} and "no traffic crosses the fabric" in the_plan.notes[-1]

@@ -8,8 +8,9 @@ from hypothesis import given
 from testbed import locations
 from testbed.errors import InputError
 from testbed.workload import model_file
+from testbed.workload.huggingface.families import FAMILIES, MULTIMODAL
 from tests.damage import damaged
-from tests.workload.helpers import load, write_json
+from tests.workload.helpers import collectives, compute_s, load, write_json
 
 # What transformers counts for each model's own config.json.
 PRESETS = {
@@ -35,6 +36,25 @@ PRESETS = {
     "deepseek-v3": 671_026_404_352,
     "qwen3-30b-a3b": 30_532_122_624,
     "qwen3-235b-a22b": 235_093_634_560,
+    "qwen3-8b": 8_190_735_360,
+    "mistral-7b": 7_241_732_096,
+    "gpt-oss-20b": 20_914_757_184,
+    "deepseek-v3.2": 671_877_929_216,
+    "deepseek-v2": 235_741_434_880,
+    "deepseek-v2-lite": 15_706_484_224,
+    "kimi-k2": 1_026_408_209_408,
+    "gpt-oss-120b": 116_829_156_672,
+    "llama4-scout": 107_769_861_120,
+    "llama4-maverick": 400_711_848_960,
+    "gemma3-27b": 27_009_346_304,
+    "glm4.5": 352_797_814_784,
+    "glm4.5-air": 106_852_245_504,
+    "mixtral-8x22b": 140_620_634_112,
+    "qwen3-32b": 32_762_123_264,
+    "qwen3-next-80b": 79_674_391_296,
+    "qwen3.5-35b-a3b": 34_660_610_688,
+    "olmo2-7b": 7_298_617_344,
+    "smollm3-3b": 3_075_098_624,
 }
 BY_HAND = """\
 layers: 2
@@ -44,8 +64,17 @@ mlp_size: 128
 vocabulary: 100
 experts: {count: 4, active: 2, dense_layers: [0]}
 latent: {kv_rank: 8, rope_size: 4, value_size: 16}
+window: {size: 16, layers: [1]}
+linear: {key_heads: 1, value_heads: 2, key_size: 8, value_size: 8, full_every: 2}
 """
 CONFIG = {"model_type": "qwen3_moe", "num_hidden_layers": 2, "num_experts": 8, "mlp_only_layers": [0]}
+HYBRID = {"model_type": "nemotron_h", "hybrid_override_pattern": "ME*", "n_group": 2, "topk_group": 1}
+NESTED = {"model_type": "llama4", "text_config": {"num_hidden_layers": 2, "no_rope_layers": [1, 0]}}
+SMALL = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 100}
+
+
+def read(tmp_path, **values):
+    return model_file.read(write_json(tmp_path / "config.json", **values))
 
 
 def parameters(path):
@@ -65,7 +94,9 @@ def test_names_find_a_preset_in_any_spelling(name):
 
 def test_configurations_have_the_counts_recorded_from_transformers(tmp_path, request):
     recorded = json.loads((request.path.parent / "transformers_counts.json").read_text())
-    assert len({config["model_type"] for config, _ in recorded}) == 15
+    outer = {config["model_type"] for config, _ in recorded}
+    inner = {config["text_config"]["model_type"] for config, _ in recorded if "text_config" in config}
+    assert outer | inner == {*FAMILIES, *MULTIMODAL}
     for config, count in recorded:
         assert parameters(write_json(tmp_path / "config.json", **config)) == count, config
 
@@ -90,8 +121,8 @@ def test_mixtral_uses_13_of_its_47_billion_parameters_for_a_token():
 
 
 def test_an_unknown_family_is_refused_with_yaml_that_works(tmp_path):
-    with pytest.raises(InputError, match='"olmo" is not known') as refusal:
-        load(write_json(tmp_path / "config.json", model_type="olmo", hidden_size=4096))
+    with pytest.raises(InputError, match='"rwkv" is not known') as refusal:
+        load(write_json(tmp_path / "config.json", model_type="rwkv", hidden_size=4096))
     (tmp_path / "mine.yaml").write_text(str(refusal.value).split(":\n")[1])
     assert parameters(tmp_path / "mine.yaml") == PRESETS["llama8b"]
 
@@ -108,6 +139,12 @@ def test_an_unknown_family_is_refused_with_yaml_that_works(tmp_path):
         ({"model_type": "falcon", "n_layer": 60}, 'Rename it to "num_hidden_layers"'),
         ({"model_type": "mixtral", "num_experts_per_tok": 9}, "9 of 8 experts"),
         ({"zero_optimization": {}}, "--deepspeed"),
+        ({"per_layer_config": {"3": {"head_dim": 64}}}, "per_layer_config"),
+        ({"model_type": "gemma2", "layer_types": ["full_attention"]}, "layer_types: has 1 entries for 26"),
+        ({"model_type": "qwen3_next", "layer_types": ["conv"] * 48}, 'layer_types: "conv"'),
+        ({"model_type": "opt", "word_embed_proj_dim": 512}, "word_embed_proj_dim"),
+        ({"model_type": "nemotron_h", "moe_latent_size": 64}, "moe_latent_size"),
+        ({"model_type": "gemma3"}, 'no "text_config"'),
     ],
 )
 def test_a_wrong_configuration_is_refused_with_its_key(tmp_path, values, message):
@@ -131,7 +168,10 @@ def test_a_misspelt_yaml_key_is_refused_with_its_line(tmp_path):
         load(tmp_path / "m.yaml")
 
 
-@pytest.mark.parametrize(("name", "text"), [("m.yaml", BY_HAND), ("config.json", json.dumps(CONFIG))])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("m.yaml", BY_HAND), *(("config.json", json.dumps(config)) for config in (CONFIG, HYBRID, NESTED))],
+)
 def test_a_damaged_model_is_planned_or_refused(tmp_path, name, text):
     @given(damaged(text))
     def check(content):
@@ -142,3 +182,113 @@ def test_a_damaged_model_is_planned_or_refused(tmp_path, name, text):
             assert name in str(error)
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        ("DeepseekV3ForCausalLM", "deepseek_v3"),
+        ("GPT2LMHeadModel", "gpt2"),
+        ("Gemma3ForCausalLM", "gemma3_text"),
+    ],
+)
+def test_architectures_names_a_renamed_family(tmp_path, name, family):
+    assert read(tmp_path, model_type="mine", architectures=[name]) == read(tmp_path, model_type=family)
+
+
+@pytest.mark.parametrize("outer", ["qwen3_vl", "one that we have never met"])
+def test_the_outer_key_ties_a_multimodal_models_embeddings(tmp_path, outer):
+    inner = {"model_type": "qwen3_vl_text", **SMALL, "num_key_value_heads": 4}
+    (tied, notes), (untied, _) = (
+        read(tmp_path, model_type=outer, text_config=inner, tie_word_embeddings=tie) for tie in (True, False)
+    )
+    assert untied.weights.total - tied.weights.total == 100 * 64
+    assert "only the language model" in notes[0]
+
+
+def test_an_older_multimodal_file_has_its_language_model_at_the_top(tmp_path):
+    sizes = {**SMALL, "num_key_value_heads": 2, "intermediate_size": 128}
+    flat, alone = (read(tmp_path, model_type=name, **sizes)[0] for name in ("qwen2_5_vl", "qwen2"))
+    assert flat.weights == alone.weights
+
+
+def test_deepseeks_routing_and_prediction_keys_are_read(tmp_path):
+    model, _ = read(tmp_path, model_type="deepseek_v3", n_group=16, topk_group=2, num_nextn_predict_layers=1)
+    assert (model.experts.groups, model.experts.active_groups) == (16, 2)
+    # DeepSeek's README_WEIGHTS.md: 671B in the main model, and about 11.5B that only the module has.
+    assert model.weights.total == PRESETS["deepseek-v3"]
+    assert model.mtp_parameters == pytest.approx(11.5e9, rel=0.01)
+
+
+def test_groups_that_do_not_suit_the_experts_are_named(tmp_path):
+    model, notes = read(tmp_path, model_type="deepseek_v3", n_routed_experts=12)
+    assert model.experts.groups == 1 and "n_group" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "layers"),
+    [
+        ({"model_type": "mistral"}, [0, 1, 2, 3]),
+        ({"model_type": "mistral", "sliding_window": None}, []),
+        ({"model_type": "gemma3_text", "sliding_window_pattern": 3}, [0, 1, 3]),
+        ({"model_type": "qwen2", "sliding_window": 64, "max_window_layers": 2}, []),
+        ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 2}, [2, 3]),
+        ({"model_type": "gpt_oss", "layer_types": ["full_attention"] * 3 + ["sliding_attention"]}, [3]),
+        ({"model_type": "llama", "sliding_window": 64}, []),
+    ],
+)
+def test_the_layers_with_a_window_are_those_of_transformers(tmp_path, values, layers):
+    model, _ = read(tmp_path, **values, num_hidden_layers=4)
+    assert [layer for layer in range(4) if model.window_in(layer)] == layers
+
+
+@pytest.mark.parametrize(
+    ("attention", "growth"),
+    [
+        ("", 4),
+        ("window: {size: 1024}", 2),
+        ("window: {size: 1024, chunked: true}", 2),
+        ("linear: {key_heads: 8, value_heads: 8, key_size: 128, value_size: 128}", 2),
+    ],
+)
+def test_only_full_attention_takes_time_as_the_square_of_the_sequence(tmp_path, attention, growth):
+    path = tmp_path / "m.yaml"
+    path.write_text(f"layers: 2\nhidden_size: 1024\nheads: 8\nmlp_size: 64\nvocabulary: 8\n{attention}")
+    short, long = (compute_s(load(path, dp=1, seq_len=tokens)) for tokens in (2**20, 2**21))
+    assert long / short == pytest.approx(growth, rel=0.02)
+
+
+def test_context_parallel_ranks_trade_heads_in_linear_attention_and_keys_in_the_rest():
+    found = collectives(load("qwen3-next-80b", dp=1, cp=2, seq_len=2048), axis="cp")
+    assert found == {
+        ("all_to_all", 1024 * (12288 + 64) * 2): 2 * 36,
+        ("all_to_all", 1024 * 4096 * 2): 2 * 36,
+        ("all_gather", 2048 * 2 * 512 * 2): 2 * 12,
+        ("reduce_scatter", 2048 * 2 * 512 * 2): 12,
+    }
+
+
+def test_more_tensor_parallel_ranks_than_key_value_heads_gather_the_projection():
+    job = load("qwen3-30b-a3b", tp=8, dp=1, seq_len=1024)
+    qkv_bytes, found = 1024 * (32 + 4 + 4) * 128 * 2, collectives(job, axis="tp")
+    assert found["all_gather", qkv_bytes] == found["reduce_scatter", qkv_bytes] == 48
+    assert "Each of the 4 key-value heads is on 2 ranks." in job.notes
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"schemaVersion": 1, "deviceProperties": [], "traceEvents": [{"ph": "X"}]},
+        {"schema": "1.1.1-chakra.0.0.4", "pid": 7, "nodes": []},
+    ],
+)
+def test_a_pytorch_profile_is_named_with_the_way_to_convert_it(tmp_path, values):
+    with pytest.raises(InputError, match="PyTorch's profiler.*chakra_converter"):
+        load(write_json(tmp_path / "rank0.json", **values))
+
+
+def test_a_linked_configuration_is_named_after_the_folder_of_its_link(tmp_path):
+    for folder in ("blobs", "tiny"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "tiny/config.json").symlink_to(write_json(tmp_path / "blobs/0a1b", model_type="gpt2"))
+    assert load(tmp_path / "tiny", dp=2).name == "tiny"

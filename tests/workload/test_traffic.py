@@ -210,7 +210,8 @@ def test_an_uneven_split_of_layers_is_stated():
     ("options", "message"),
     [
         ({"tp": 3}, "tp=3 does not divide the 64 attention heads of llama3-70b. Use 1, 2, 4 or 8."),
-        ({"tp": 16}, "tp=16 does not divide the 8 key-value heads"),
+        ({"model": "glm4.5", "tp": 12}, "tp=12 does not divide the 8 key-value heads"),
+        ({"gpu": "a100", "dtype": "fp8"}, "the a100 has no fp8"),
         (
             {"dp": 4, "global_batch": 10},
             "batch of 10 does not divide among dp=4 ranks in micro-batches of 1. Use 8 or 12.",
@@ -281,6 +282,7 @@ def jobs(draw):
     model, pp, dp = pick("dense.yaml", "sparse.yaml"), pick(1, 2, 3, 4), pick(1, 2, 4)
     chunks = pick(1, 2, 3) if pp > 1 else 1
     experts = {"ep": pick(1, 2, 4), "expert_tp": pick(None, 1), "expert_skew": pick(0, 1)}
+    experts |= {"ep_overlap": pick(True, False), "dispatch": pick("deepep", "alltoall")}
     return model, {
         **{
             "tp": pick(1, 2),
@@ -297,7 +299,8 @@ def jobs(draw):
         },
         "global_batch": dp * (pp * pick(1, 2) if chunks > 1 else pick(1, 2, 5)),
         "schedule": pick("1f1b", "gpipe"),
-        "recompute": pick("none", "full"),
+        "recompute": pick("none", "full", "moe,mlp,layernorm"),
+        "mtp_layers": pick(0, 1),
         "bucket_size": pick(None, 100_000),
         "rank_order": parse_rank_order("-".join(draw(st.permutations(["tp", "cp", "ep", "dp", "pp"])))),
     }
@@ -314,7 +317,8 @@ def test_any_valid_layout_finishes_folds_without_loss_and_saves_one_copy(small_m
     assert run_to_the_end(job) and run_to_the_end(folded)
     assert bytes_sent(folded) == bytes_sent(job)
     assert compute_s(folded) == pytest.approx(compute_s(job))
-    assert sum(job.checkpoint_bytes) == 14 * job.description["model"]["parameters"]
+    counts = job.description["model"]
+    assert sum(job.checkpoint_bytes) == 14 * (counts["parameters"] + counts["mtp_parameters"])
     assert planning.estimate(folded, None).iteration_s >= compute_s(job) * (1 - 1e-9)
 
 
