@@ -222,7 +222,7 @@ class Model:
         if linear := self.linear_in(layer):
             widths = [linear.input_size, linear.output_size]
         elif self.latent:
-            widths = [self._attention().split // hidden]
+            widths = [self._attention().total // hidden]
         elif layer not in self.without_attention:
             keys = self.kv_heads * self.head_size
             widths = [self.qkv_size - 2 * keys, keys, keys] if self.attention_inputs > 1 else [self.qkv_size]

@@ -70,7 +70,7 @@ def _modules(training: Training, part: int) -> list[list[_Tensor | None]]:
         tensors += [_Tensor(Held(expert=held.expert), held.expert)] if held.expert else []
         bare = [None] * (_BARE_MODULES // 2)
         blocks.append([*bare, *with_rest(held, tensors), *bare])
-    tokens = matrix(not model.tied_embeddings)
+    tokens = matrix(not model.tied_embeddings, training.held_embedding.dense - model.embedding.whole)
     if part == 0:
         blocks.insert(
             0, with_rest(training.held_embedding, [tokens, matrix(True, model.positions * model.hidden_size)])

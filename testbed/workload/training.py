@@ -277,7 +277,12 @@ def settle(request: Request, layout: Layout) -> Training:
 
 
 def _check_framework(request: Request, layout: Layout) -> None:
-    framework = request.framework
+    framework, heads = request.framework, request.model.heads // layout.tp
+    if framework.ulysses and heads % layout.cp:
+        raise InputError(
+            f"{request.options.deepspeed}: sequence_parallel_size: {layout.cp} does not divide a rank's "
+            f"{heads} attention heads."
+        )
     for key, ranks in (
         ("mics_shard_size", framework.shard_ranks),
         ("zero_hpz_partition_size", framework.secondary_ranks),

@@ -62,6 +62,7 @@ def test_deepspeed_reduces_bf16_gradients_in_bf16(tmp_path):
         ({"zero_optimization": {"stage": 4}}, "zero_optimization.stage"),
         ({"zero_optimization": {"stage": 2, "zenflow": {"topk_ratio": 0.1}}}, "zenflow"),
         ({"zero_optimization": {"stage": 3, "zero_hpz_partition_size": 3}}, "3 does not divide the 8"),
+        ({"sequence_parallel_size": 8}, "8 does not divide a rank's 12 attention heads"),
         ({"optimizer": {"type": "OneBitAdam"}}, "optimizer.type"),
         ({"progressive_layer_drop": {"enabled": True}}, "progressive_layer_drop"),
     ],
