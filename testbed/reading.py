@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import itertools
 import json
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -35,17 +36,20 @@ _JSON_COMMENT = r"(?://|#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)"
 def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
     """A file's content, or an error that says why not. This is where a run's inputs are recorded."""
     record = inputs.active()
+    too_large = InputError(f"{path}: is larger than the limit of {limit_bytes // 2**20} MiB.")
     data = record.recall(path) if record else None
     try:
         if data is None:
             with path.open("rb") as file:
+                if os.fstat(file.fileno()).st_size > limit_bytes:
+                    raise too_large
                 # In pieces, since one read takes as much memory as it asks for.
                 pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
                 data = b"".join(itertools.islice(pieces, limit_bytes // _PIECE_BYTES + 1))
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}.") from None
     if len(data) > limit_bytes:
-        raise InputError(f"{path}: is larger than the limit of {limit_bytes // 2**20} MiB.")
+        raise too_large
     inputs.keep(path, data)
     return data
 

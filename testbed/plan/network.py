@@ -53,7 +53,7 @@ class _Trunk:
     """The links between two hosts, but for a host's only one."""
 
     shares: dict[int, float]  # of the traffic, when every switch spreads it evenly
-    cuts: list[frozenset[int]]  # for each hop, the links of which all its traffic must cross one
+    cuts: list[frozenset[int]]  # for each hop between switches, the links of which its traffic must cross one
     reach: Reach
 
 
@@ -230,7 +230,7 @@ class Network:
             own = hops[self._shared_part(source, destination)]
             self._trunks[source, destination] = _Trunk(
                 {link: share for hop in own for link, share in hop.items()},
-                [frozenset(hop) for hop in own],
+                [frozenset(hop) for hop in hops[1:-1]],
                 Reach(delay_s, forwarding_s, len(hops) - 1),
             )
         return self._trunks[source, destination]

@@ -91,7 +91,9 @@ class _Wiring:
         keys, self._pair = np.unique(hosts[source] * count + hosts[destination], return_inverse=True)
         distinct = np.unique(source * len(hosts) + destination, return_index=True)[1]
         channels = np.minimum(each * np.bincount(self._pair[distinct], minlength=len(keys)), AUTO_CHANNELS)
-        channels[:] = maker.tenant.options.channels or channels
+        channels[:] = maker.tenant.options.channels or np.maximum(
+            channels, maker.network.links_of[keys // count]
+        )
         self._pairs = maker.network.shared(Pairs(maker.lane(lane), keys // count, keys % count, channels))
 
     def stage(self, sizes_bytes: Ints, repeat: int, latencies: int) -> Stage:

@@ -14,6 +14,7 @@ LOAD_COLORS = ("#c9d1da", "#7fb2d6", "#2f6fb5", "#6b4fa0", "#c8453b")
 HEAT_COLORS = ("#dbe9f5", "#9cc4e2", "#5b9bcd", "#2a5a9f", "#14264f")
 ALARM_COLORS = ("#fde8c4", "#f8c173", "#ec8a3f", "#c8453b", "#6d1420")
 FAULT_COLOR = "#b3261e"
+FAULTY_LINK_COLOR = "#ffd54a"
 
 
 @dataclass(frozen=True)
@@ -137,11 +138,6 @@ class Edge:
     load: float
     label: str
     fault: str = ""
-
-    @property
-    def mark(self) -> tuple[float, float]:
-        """Where to point at it. Links cross at their middles, so this is a third of the way along."""
-        return (2 * self.a.x + self.b.x) / 3, (2 * self.a.y + self.b.y) / 3
 
 
 @dataclass(frozen=True, kw_only=True)

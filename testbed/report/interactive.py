@@ -221,37 +221,28 @@ def _shade(share: float) -> str:
 @draw.register
 def _graph(chart: Graph) -> Json:
     top, gap = chart.top, float("nan")
-    shades: dict[float, list[charts.Edge]] = {}
-    for edge in chart.edges:
-        shades.setdefault(round(edge.load / top * _LOAD_SHADES) / _LOAD_SHADES, []).append(edge)
-    data: list[Json] = [
-        {
+
+    def lines(edges: Sequence[charts.Edge], color: str, width: float) -> Json:
+        return {
             "x": _numbers([x for edge in edges for x in (edge.a.x, edge.b.x, gap)]),
             "y": _numbers([y for edge in edges for y in (edge.a.y, edge.b.y, gap)]),
             "mode": "lines",
-            "line": {
-                "color": _shade(share),
-                "width": 0.4 + 1.4 * share**2 if chart.crowded else 1.5 + 3 * share,
-            },
+            "line": {"color": color, "width": width},
             "hoverinfo": "skip",
         }
-        for share, edges in sorted(shades.items())
-    ]
-    x_marks, y_marks = zip(*(edge.mark for edge in chart.edges), strict=True)
-    tips = _tips(x_marks, y_marks, [f"{edge.label}\n{edge.fault}".strip() for edge in chart.edges])
-    faulty = [edge for edge in chart.edges if edge.fault]
-    crosses = {
-        "x": [edge.mark[0] for edge in faulty],
-        "y": [edge.mark[1] for edge in faulty],
-        "mode": "markers",
-        "hoverinfo": "skip",
-        "marker": {
-            "symbol": "x",
-            "size": 16,
-            "color": charts.FAULT_COLOR,
-            "line": {"color": "#fff", "width": 2},
-        },
-    }
+
+    shades: dict[float, list[charts.Edge]] = {}
+    for edge in chart.edges:
+        shades.setdefault(round(edge.load / top * _LOAD_SHADES) / _LOAD_SHADES, []).append(edge)
+    data = [lines([edge for edge in chart.edges if edge.fault], charts.FAULTY_LINK_COLOR, 14)]
+    for share, edges in sorted(shades.items()):
+        data.append(lines(edges, _shade(share), 0.4 + 1.4 * share**2 if chart.crowded else 1.5 + 3 * share))
+    # Links cross at their middles, so the hover points sit a third of the way along.
+    tips = _tips(
+        [(2 * edge.a.x + edge.b.x) / 3 for edge in chart.edges],
+        [(2 * edge.a.y + edge.b.y) / 3 for edge in chart.edges],
+        [f"{edge.label}\n{edge.fault}".strip() for edge in chart.edges],
+    )
     nodes = {
         "x": [node.x for node in chart.nodes],
         "y": [node.y for node in chart.nodes],
@@ -283,5 +274,5 @@ def _graph(chart: Graph) -> Json:
     margin = {"l": 10, "r": 20, "t": 10, "b": 10}
     height = int(min(560, 100 + 120 * tiers))
     return _figure(
-        [*data, crosses, tips, nodes, key], height, x, y, showlegend=False, annotations=names, margin=margin
+        [*data, tips, nodes, key], height, x, y, showlegend=False, annotations=names, margin=margin
     )

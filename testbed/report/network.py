@@ -41,13 +41,13 @@ def _layout(topology: Topology) -> dict[str, Node]:
 
 
 def measured_drawing(run: Run) -> Graph:
-    """A run's fabric, with a cross on each link that had a fault."""
+    """A run's fabric, with each link that had a fault marked."""
     loads = {(link["node"], link["port"]): link["mean_load"] for link in tables.rows(run.table("links"))}
     faults = {
         (node, port): each["fault"] for each in run.summary["faults"] for node, port in each.get("links", ())
     }
-    crosses = f" A cross marks a fault: {', '.join(dict.fromkeys(faults.values()))}." if faults else ""
-    return drawing(run.topology, loads, f"Measured over the whole run.{crosses}", faults)
+    marks = f" Yellow marks a fault: {', '.join(dict.fromkeys(faults.values()))}." if faults else ""
+    return drawing(run.topology, loads, f"Measured over the whole run.{marks}", faults)
 
 
 def drawing(

@@ -167,7 +167,7 @@ def _graph(chart: Graph, axes: Axes) -> None:
     )
     axes.add_collection(links)
     for edge in (edge for edge in edges if edge.fault):
-        axes.plot(*edge.mark, "X", color=charts.FAULT_COLOR, markeredgecolor="white", markersize=7)
+        axes.plot([edge.a.x, edge.b.x], [edge.a.y, edge.b.y], color=charts.FAULTY_LINK_COLOR, lw=7, zorder=0)
     axes.figure.colorbar(links, ax=axes, label=chart.value_label)
     axes.scatter([node.x for node in chart.nodes], [node.y for node in chart.nodes], s=4, c="black", zorder=2)
     for node in chart.labelled():

@@ -16,6 +16,7 @@ _QUEUE_SETTINGS = {
 _LOSING_FAULTS = {"down", "flap", "loss", "drop"}
 QUEUE_FAULTS = {*_LOSING_FAULTS, "rate", "mark"}
 _NOTABLE_OVERRUN = 1.05
+_FEW_REPEATS = 0.01  # of the hops. While queues keep their real size, so few do not move the time.
 
 
 def asks_about_queues(settings: Mapping[str, object], faults: Iterable[str]) -> bool:
@@ -30,7 +31,11 @@ def fault_kinds(summary: Json) -> Iterator[str]:
 
 def times_hold(summary: Json) -> bool:
     """False where loss had a say in a shrunk run. A packet there stands for many, and so does a timeout."""
-    if summary["scale"]["bytes"] <= FINE_UP_TO:
+    shrink = summary["scale"]["bytes"]
+    if shrink == 1:
         return True
     overran = (summary["iteration_s"] or 0) > _NOTABLE_OVERRUN * summary["predicted_iteration_s"]
-    return _LOSING_FAULTS.isdisjoint(fault_kinds(summary)) and not (overran and summary["retransmits"])
+    harmless = _FEW_REPEATS * summary["packet_hops"] if shrink <= FINE_UP_TO else 0
+    return _LOSING_FAULTS.isdisjoint(fault_kinds(summary)) and not (
+        overran and summary["retransmits"] > harmless
+    )

@@ -9,9 +9,10 @@ from testbed import units
 from testbed.errors import InputError
 
 MAX_LAYERS = 4096
+MAX_EXPERTS = 2**14
 parse_layers = units.integer(1, MAX_LAYERS)
 parse_mtp_layers = units.integer(0, 16)
-parse_experts = units.integer(1, 2**14)
+parse_experts = units.integer(1, MAX_EXPERTS)
 parse_heads = units.integer(1, 2**14)
 parse_width = units.integer(1, 2**26)
 parse_count = units.integer(0, 2**26)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,9 +49,6 @@ ALIASES = {
 }
 
 _FLAGS = {f.name: f.default for f in dataclasses.fields(Model) if isinstance(f.default, bool)}
-_MAX_PROFILE_BYTES = 2**30
-# How a Kineto trace opens, and how an execution trace does.
-_PROFILE = re.compile(r'"(traceEvents|deviceProperties)"\s*:\s*\[|"schema"\s*:\s*"\d[^"]*"\s*,\s*"pid"')
 
 
 def find(name: str, other_names: Iterable[str] = ()) -> Path:
@@ -68,16 +64,7 @@ def find(name: str, other_names: Iterable[str] = ()) -> Path:
 
 def read(path: Path) -> tuple[Model, tuple[str, ...]]:
     """A model from a `config.json` or a YAML file, told apart by content, and any notes on it."""
-    size_bytes = os.path.getsize(path) if os.path.isfile(path) else 0  # a profile is far longer than a model
-    text = reading.read_text(
-        path, _MAX_PROFILE_BYTES if size_bytes > reading.MAX_YAML_BYTES else reading.MAX_YAML_BYTES
-    )
-    if _PROFILE.search(text, endpos=2**16):
-        raise InputError(
-            f"{path}: is a trace from PyTorch's profiler, not a model. Record its execution trace and its "
-            "Kineto trace, join them with chakra_trace_link, convert the result with chakra_converter "
-            "PyTorch, and give the folder of .et files as --model."
-        )
+    text = reading.read_text(path, reading.MAX_YAML_BYTES)
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and "model_type" not in text
     if is_yaml or not reading.looks_like_json(text):
         return _describe(reading.read_yaml(path), path.stem), ()

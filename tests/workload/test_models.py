@@ -283,7 +283,7 @@ def test_more_tensor_parallel_ranks_than_key_value_heads_gather_the_projection()
     ],
 )
 def test_a_pytorch_profile_is_named_with_the_way_to_convert_it(tmp_path, values):
-    with pytest.raises(InputError, match="PyTorch's profiler.*chakra_converter"):
+    with pytest.raises(InputError, match="not yet a Chakra trace.*chakra_converter"):
         load(write_json(tmp_path / "rank0.json", **values))
 
 

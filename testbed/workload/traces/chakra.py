@@ -13,6 +13,7 @@ from typing import NoReturn, cast, get_args
 from testbed.errors import InputError, quote
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
+from testbed.workload.model import MAX_EXPERTS
 from testbed.workload.operations import (
     Axis,
     Cluster,
@@ -21,6 +22,7 @@ from testbed.workload.operations import (
     Compute,
     Operation,
     Receive,
+    Routing,
     Send,
     Workload,
 )
@@ -369,6 +371,7 @@ class _Reader:
             shares=shares,
             returning=bool(attributes.get(OWN + "returning")),
             calls=max(1, _whole(file, node, OWN + "calls", 1)),
+            routing=_routing(file, node, members),
         )
 
     def _message(
@@ -406,6 +409,20 @@ def _whole(file: _File, node: Node, key: str, default: int, most: int = MAX_SIZE
     if not isinstance(value, int | float) or not 0 <= value <= most:
         file.fail(node, f"has {key}={quote(value)}, which is not a number from 0 to {most:,}.")
     return int(value)
+
+
+def _routing(file: _File, node: Node, members: int) -> Routing | None:
+    match node.attributes.get(OWN + "routing"):
+        case None:
+            return None
+        case (int(experts), int(active), int(groups), int(active_groups)) if (
+            0 < active_groups <= groups <= experts <= MAX_EXPERTS
+            and 0 < active <= experts // groups * active_groups
+            and not experts % members
+            and not experts % groups
+        ):
+            return Routing(experts, active, groups, active_groups)
+    file.fail(node, "has a routing that does not suit its group.")
 
 
 def _are_shares(shares: Sequence[float], members: int) -> bool:

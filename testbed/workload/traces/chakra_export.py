@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -112,6 +113,7 @@ def _collective(op: Collective, seats: _Seats) -> dict[str, Value]:
         "root": op.root,
         "shares": op.shares,
         "returning": op.returning,
+        "routing": dataclasses.astuple(op.routing) if op.routing else (),
         "calls": op.calls if op.calls > 1 else 0,
     }
     return {

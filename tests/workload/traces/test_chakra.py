@@ -151,6 +151,7 @@ def test_damaged_bytes_are_planned_or_refused(tmp_path):
     [
         {"model": "gpt2", "tp": 2, "pp": 2, "cp": 2, "dp": 3, "chunks": 2, "global_batch": 6},
         {"model": "mixtral", "dp": 16, "ep": 8, "expert_skew": 1.0, "seq_len": 128},
+        {"model": "qwen3-30b-a3b", "dp": 32, "ep": 16, "seq_len": 128},
         {"model": "gpt2", "dp": 7, "zero": 3},
         {"model": "permutation"},
     ],
