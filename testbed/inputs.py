@@ -6,6 +6,7 @@ paths still find each other there. `seen_from` and `from_cwd` do the same for th
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import json
 import os
@@ -20,6 +21,7 @@ from testbed.errors import InputError
 
 FOLDER = "inputs"
 NOTE = "raw/inputs.json"
+_UNCOPIED = "raw/uncopied.txt"
 
 _PACKAGE = Path(__file__).resolve().parent
 BUNDLED = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
@@ -35,6 +37,7 @@ class Record:
     presets: dict[str, Path] = field(default_factory=dict)  # folders of copies that stand in for bundled ones
     contents: dict[str, bytes] = field(default_factory=dict, repr=False)  # until they are saved
     read_at: dict[str, str] = field(default_factory=dict)  # the original, or an earlier run's copy
+    uncopied: set[str] = field(default_factory=set)  # folders that were listed, and hidden or huge files
     private: bool = False  # whether other users may not read one of the originals
     run: Path | None = None  # the folder that they are saved in
 
@@ -72,13 +75,23 @@ class Record:
         else:
             self._write(self.run, name, content)
 
+    def saw(self, path: str) -> None:
+        """Note something that was looked at, and is not to be copied."""
+        if (name := original(path)) not in self.uncopied:
+            self.uncopied.add(name)
+            if self.run:
+                with (self.run / _UNCOPIED).open("ab") as file:
+                    file.write(os.fsencode(name) + b"\n")
+
     def saved_in(self, run: Path) -> Record:
         """The record of a run that has its copies. What is read later is copied at once."""
         (run / FOLDER).mkdir(parents=True, exist_ok=True)
         for name, content in self.contents.items():
             self._write(run, name, content)
-        saved = replace(self, contents={}, read_at=dict(self.read_at), run=run)
+        saved = replace(self, contents={}, read_at=dict(self.read_at), uncopied=set(), run=run)
         saved.note()
+        for name in self.uncopied:
+            saved.saw(name)
         return saved
 
     def _write(self, run: Path, name: str, content: bytes) -> None:
@@ -137,6 +150,20 @@ def original(path: str | Path) -> str:
     """The absolute path of a file, or of the one that it is a copy of."""
     run = run_of(path)
     return os.path.abspath(path).removeprefix(str(run / FOLDER) if run else "")
+
+
+def originals_stand(run: Path | None) -> bool:
+    """Whether each file that a run read is still where and as it was."""
+    if not run:
+        return False
+    copies = [path for path in (run / FOLDER).rglob("*") if path.is_file() and ".compiled." not in path.name]
+    return all(os.path.isfile(original(c)) and filecmp.cmp(c, original(c), shallow=False) for c in copies)
+
+
+def uncopied_changed(run: Path) -> bool:
+    """Whether something that a run looked at, and has no copy of, has changed since it ended."""
+    names = (run / _UNCOPIED).read_bytes().splitlines() if (run / _UNCOPIED).exists() else []
+    return any(os.path.exists(n) and os.stat(n).st_ctime > (run / NOTE).stat().st_mtime for n in names)
 
 
 def copy_in(run: Path, path: str | Path) -> Path | None:

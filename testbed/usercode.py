@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import importlib.util
+import faulthandler
 import modulefinder
 import os
 import random
 import signal
 import sys
-import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
 
-from testbed import inputs, reading
+from testbed import inputs, reading, userfiles
 from testbed.errors import Error, InputError
 
 _LOOK_S = 0.25
 _PATIENT_WITH = {"<module>": 3, "setup": 3}  # times the limit: these may import and prepare much
-_MOST_DATA_BYTES = 2**30
-_NOT_THE_USERS = (
-    *("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/", f"{Path(__file__).parent}/"),
-    *(sysconfig.get_path(name) + "/" for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-)
+_LAST_CHANCE = 2  # times the limit, after which the process ends
 
 _scripts: set[str] = set()  # the files that have been loaded, as their frames name them
 _imported: set[str] = set()  # the modules that those found beside them
@@ -59,6 +54,8 @@ class Scripting:
             while _imported:  # so that no state, and no old text, of one run reaches the next
                 sys.modules.pop(_imported.pop(), None)
             stack.callback(_forget, set(sys.modules), list(sys.path), sys.dont_write_bytecode)
+            if self.record.presets:  # only a repeat has stored scripts
+                stack.enter_context(userfiles.from_copies(_caller))
             if threading.current_thread() is threading.main_thread():
                 stack.enter_context(_limited(self.limit_s))
             yield
@@ -68,7 +65,7 @@ def _forget(modules: set[str], import_path: list[str], dont_write_bytecode: bool
     for name in sys.modules.keys() - modules if _scripts else ():
         names = getattr(sys.modules[name], "__dict__", {})
         place = names.get("__file__") or next(iter(names.get("__path__", ())), None)
-        if isinstance(place, str) and _is_the_users(place):
+        if isinstance(place, str) and userfiles.is_the_users(place):
             _imported.add(name)
     sys.path[:], sys.dont_write_bytecode = import_path, dont_write_bytecode
 
@@ -77,12 +74,11 @@ def load(path: Path, name: str) -> ModuleType:
     """Run a file afresh, as the module `name`. The files that it imports and opens are inputs too."""
     text, folder = reading.read_text(path), path.resolve().parent
     if not _scripts:
-        sys.addaudithook(_record_opened)
+        sys.addaudithook(partial(userfiles.record, _caller))
     _scripts.add(str(path))
     module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up
-    module.__file__ = str(path)
-    if inputs.run_of(path):
-        vars(module)["open"] = lambda file, *rest, **more: open(_copy_of(path, file), *rest, **more)  # noqa: SIM115
+    # C libraries find what lies beside a script, and was never copied, only at its first place.
+    module.__file__ = inputs.original(path) if inputs.originals_stand(inputs.run_of(path)) else str(path)
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(folder))
     try:
@@ -105,7 +101,7 @@ def _neighbours(path: Path, folder: Path) -> list[Path]:
     files = (
         getattr(module, "__file__", None) for name, module in finder.modules.items() if name != "__main__"
     )
-    return [Path(file) for file in files if file and _is_the_users(file)]
+    return [Path(file) for file in files if file and userfiles.is_the_users(file)]
 
 
 def describe(error: BaseException, path: Path) -> str:
@@ -129,23 +125,44 @@ def _call_under_way(frame: FrameType | None) -> FrameType | None:
     return next((each for each in reversed(frames) if each.f_code.co_filename in _scripts), None)
 
 
+def _caller() -> Path | None:
+    call = _call_under_way(sys._getframe())
+    return Path(call.f_code.co_filename) if call else None
+
+
 @contextmanager
 def _limited(limit_s: float) -> Iterator[None]:
-    """A signal ends the call, as it also wakes one that sleeps or waits for input."""
+    """A signal ends the call, as it also wakes one that sleeps or waits for input.
+
+    Another ends the process, with a traceback, if the call catches the first or never returns from C.
+    """
     main, ended, call = threading.get_ident(), threading.Event(), None
+    most_s = limit_s * max(_PATIENT_WITH.values()) + 1
 
     def watch() -> None:
         global _looks
         nonlocal call
         while not ended.wait(_LOOK_S):
-            before, call = call, _call_under_way(sys._current_frames().get(main)) if _scripts else None
+            frame = sys._current_frames().get(main) if _scripts else None
+            before, call = call, _call_under_way(frame)
             _looks = _looks + 1 if call is before else 0
-            if call and _looks * _LOOK_S >= limit_s * _PATIENT_WITH.get(call.f_code.co_name, 1):
+            if frame:  # in CPU time, which stands still after Ctrl-Z
+                faulthandler.register(signal.SIGVTALRM, 2, chain=True)
+                signal.setitimer(signal.ITIMER_VIRTUAL, most_s + 10)
+            stack = traceback.walk_stack(frame) if call else ()
+            if not call or any(each.f_globals.get("__name__") == "bdb" for each, _ in stack):
+                continue
+            over = _looks * _LOOK_S / (limit_s * _PATIENT_WITH.get(call.f_code.co_name, 1))
+            if over >= _LAST_CHANCE + 1 / limit_s:
+                place = f"{call.f_code.co_filename}:{call.f_lineno}"
+                os.write(2, f"\nerror: {place}: still running here, and will not stop.\n".encode())
+                os._exit(1)
+            if over >= 1:
                 signal.pthread_kill(main, signal.SIGURG)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def interrupt(_: int, frame: FrameType | None) -> None:
-        debugged = any(each.f_globals.get("__name__") == "bdb" for each, _ in traceback.walk_stack(frame))
-        if call and call is _call_under_way(frame) and not debugged:
+        if call and call is _call_under_way(frame):
             raise OverdueError(f"still running here after {_looks * _LOOK_S:g} s (see --hook-limit)")
 
     usual = signal.signal(signal.SIGURG, interrupt)
@@ -155,37 +172,3 @@ def _limited(limit_s: float) -> Iterator[None]:
     finally:
         ended.set()
         signal.signal(signal.SIGURG, usual)
-
-
-def _is_the_users(file: str) -> bool:
-    return not os.path.abspath(file).startswith(_NOT_THE_USERS) and "-packages/" not in file
-
-
-def _copy_of(script: Path, file: Any) -> Any:
-    """What a stored script means by a path: its run's copy, if the run read that file."""
-    with inputs.recording(None):
-        copy = inputs.from_cwd(script, os.fspath(file)) if isinstance(file, str | Path) else None
-    return copy if copy and os.path.isfile(copy) else file
-
-
-def _record_opened(event: str, arguments: tuple[Any, ...]) -> None:
-    """Hidden files, where keys and tokens live, never get into a run folder."""
-    if event != "open" or not (record := inputs.active()):
-        return
-    file, _, flags = arguments
-    call = isinstance(file, str) and flags & os.O_ACCMODE == os.O_RDONLY and _call_under_way(sys._getframe())
-    if not call or not _is_the_users(file):
-        return
-    with suppress(ValueError):
-        file = importlib.util.source_from_cache(file)
-    script = Path(call.f_code.co_filename)
-    if any(
-        part.startswith(".") and part != ".." for part in Path(os.path.relpath(file, script.parent)).parts
-    ):
-        return
-    with inputs.recording(None):
-        if os.path.isfile(file) and os.path.getsize(file) <= _MOST_DATA_BYTES:
-            content = Path(file).read_bytes()
-            if inputs.run_of(script) and Path(_copy_of(script, file)).read_bytes() != content:
-                raise InputError(f"{file} has changed since the run. Open it by a path from __file__")
-            record.keep(Path(file), content)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from testbed import units
+from testbed import inputs, units
 from testbed.errors import InputError
 from testbed.report import comparison, wording
 from testbed.sweep import cluster, folder, grid, local
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(cluster.connect(args.scheduler)) if args.scheduler else None
         stack.enter_context(folder.claimed(out))
-        left = [task for task in tasks if not task.result()]
+        left = [task for task in tasks if not task.result() or inputs.uncopied_changed(task.folder)]
         done = f", {len(tasks) - len(left)} of them done already" if len(left) < len(tasks) else ""
         print(f"{wording.plural(len(tasks), 'run')} in {out}{done}", file=sys.stderr)
         for task in left:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 VIRTUAL_PACKETS = 400_000_000  # the most data packets that a run in virtual time sends unasked
 SHRUNK_BUFFER_PACKETS = 512
 LARGEST_FACTOR = 1e12
+LEAST_WALL_S = 0.5  # in a shorter run, the milliseconds that agents take to wake would show
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ def for_wall_clock(
         rate_bps = sum(port.link.rate_bps for host in senders for port in topology.ports[host].values())
         packets_per_s = rate_bps / 8 / plan.wire.frame_bytes
         slowdown = _round_up(packets_per_s * (load.hops / load.packets if load.packets else 1.0) / hops_per_s)
+        if plan.run_s and not topology.rates_are_emulated:
+            slowdown = max(slowdown, _round_up(min(budget_s, LEAST_WALL_S) * (scale or 1) / plan.run_s))
     if scale is None and not budget_s:
         raise InputError("the budget is zero. Give --budget a time such as 40s.")
     return _checked(scale or _round_up(slowdown * plan.run_s / budget_s, digits=3), slowdown)

@@ -28,7 +28,11 @@ def warnings(groups: Sequence[Group]) -> Iterator[str]:
                 reasons = " ".join(runs[0].at_true_size.summary["verdict"]["reasons"][:1])
                 yield f"{group.name}: {which} {level}, not faithful. {reasons}"
         yield from (f"{run.folder} is incomplete, and is left out." for run in group.runs if not run.complete)
-    scales = {wording.scale(run.summary): group.name for group in groups for run in group.only_shrunk}
+    scales = {
+        wording.scale(run.summary) if run.at_true_size.shrunk else "true size": group.name
+        for group in groups
+        for run in group.complete
+    }
     if len(scales) > 1:
         each = "; ".join(f"{name}: {scale}" for scale, name in list(scales.items())[:4])
         yield f"The runs were scaled differently ({each}). For a closer match, pin --scale and --slowdown."

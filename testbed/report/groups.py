@@ -15,6 +15,7 @@ from testbed.results.files import Json
 from testbed.units import format_duration
 
 _CONTENT = " (content)"
+_FAIR_OVERRUN = 1.02
 _WITHOUT_EFFECT = ("seed", "twin", "watch", "pcap", "hook_limit")
 
 
@@ -93,7 +94,13 @@ class Group:
             )
             for run in runs
         )
-        return ours == theirs and not asked
+        # What queues cost one side at true size, the other would be spared.
+        unfair = any(
+            regime.overran(run.at_true_size.summary, _FAIR_OVERRUN)
+            for run in (*self.complete, *other.complete)
+            if not run.at_true_size.shrunk
+        )
+        return ours == theirs and not asked and not unfair
 
 
 def groups_in(folders: Sequence[Path]) -> list[Group]:

@@ -116,7 +116,7 @@ def _predictions(plan: Json) -> dict[str, dict[str, float]]:
     predicted = plan["predicted"]
     return {
         "predicted": predicted["breakdown_s"],
-        "at best, by any routing": predicted["ideal_breakdown_s"],
+        "with ideal spreading": predicted["ideal_breakdown_s"],
     }
 
 
@@ -209,7 +209,7 @@ def _of_plan(plan: Json, topology: Topology) -> Page:
         subtitle=f"{_size(plan, topology)} · nothing was run, and all units are real",
         headlines=[
             Headline("Predicted iteration", show(predicted["iteration_s"]), "on the paths that flows take"),
-            Headline("At best, by any routing", show(predicted["ideal_iteration_s"])),
+            Headline("With ideal spreading", show(predicted["ideal_iteration_s"])),
             Headline("On the fabric", format_size(sum(size for _, _, size in pairs)), "in an iteration"),
             Headline("Busiest link", percent(max(loads.values(), default=0)), "mean load"),
         ],

@@ -29,13 +29,17 @@ def fault_kinds(summary: Json) -> Iterator[str]:
     return (record["fault"].partition(":")[0].strip().lower() for record in summary.get("faults", ()))
 
 
+def overran(summary: Json, factor: float = _NOTABLE_OVERRUN) -> bool:
+    """Whether an iteration took notably longer than bandwidth and latency explain."""
+    return bool((summary["iteration_s"] or 0) > factor * summary["predicted_iteration_s"])
+
+
 def times_hold(summary: Json) -> bool:
     """False where loss had a say in a shrunk run. A packet there stands for many, and so does a timeout."""
     shrink = summary["scale"]["bytes"]
     if shrink == 1:
         return True
-    overran = (summary["iteration_s"] or 0) > _NOTABLE_OVERRUN * summary["predicted_iteration_s"]
     harmless = _FEW_REPEATS * summary["packet_hops"] if shrink <= FINE_UP_TO else 0
     return _LOSING_FAULTS.isdisjoint(fault_kinds(summary)) and not (
-        overran and summary["retransmits"] > harmless
+        overran(summary) and summary["retransmits"] > harmless
     )

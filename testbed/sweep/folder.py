@@ -121,6 +121,17 @@ def set_aside(task: Task, out: Path) -> None:
         task.folder.rename(next(name for name in names if not name.exists()))
 
 
+@contextlib.contextmanager
+def _keeping_edits(out: Path) -> Iterator[None]:
+    """A table that is not as the sweep left it moves out of the way."""
+    table, marker = out / TABLE, out / _MARKER
+    with files.writing(table):
+        if table.is_file() and (mark := inputs.digest(table.read_bytes())) != marker.read_text():
+            table.rename(table.with_stem(f"{table.stem}-edited-{mark}"))
+        yield
+        marker.write_text(inputs.digest(table.read_bytes()))
+
+
 def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out: Path) -> list[Group]:
     """Write the table and the page. Gives the points that have results."""
     runs = {task: task.result() for task in tasks}
@@ -133,7 +144,7 @@ def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out:
         "error",
         "regime",
     ]
-    with tables.Writer(out / TABLE, header) as writer:
+    with _keeping_edits(out), tables.Writer(out / TABLE, header) as writer:
         writer.add(
             (
                 *(

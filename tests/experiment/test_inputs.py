@@ -1,9 +1,13 @@
 """A run folder stands alone, and a run uses the files that it was given."""
 
+import contextlib
 import os
 import random
+import re
 import shutil
+import sqlite3
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
@@ -169,11 +173,68 @@ def test_a_controller_that_never_returns_does_too(virtual):
         virtual(**SMALL, controller="lab/c.py", hook_limit="1s")
 
 
-def test_a_stored_script_is_refused_a_file_that_has_changed(virtual):
-    write(
-        cc_py=CLASS.format("import pathlib; pathlib.Path('lab/data.txt').read_text()", "pass"), data_txt="1"
+READERS = {
+    "exists": "open('lab/n.txt').read() if os.path.exists('lab/n.txt') else 9",
+    "pathlib": "pathlib.Path('lab/n.txt').read_text()",
+    "glob": "max([open(each).read() for each in glob.glob('lab/*.txt')] or [9])",
+    "sqlite": "sqlite3.connect('lab/n.db').execute('select n from t').fetchone()[0]",
+    "hidden": "open(os.path.dirname(__file__) + '/.n').read()",
+}
+
+
+def reader(way, number=1):
+    write(n_txt=str(number), _n=str(number))
+    with contextlib.closing(sqlite3.connect("lab/n.db")) as database:
+        database.executescript(f"drop table if exists t; create table t as select {number} as n")
+    hook = f"pass\n    def on_start(self): self.rate_bps = 1e10 * float({READERS[way]})"
+    write(cc_py=CLASS.format("import glob, os, pathlib, sqlite3", hook))
+
+
+@pytest.mark.parametrize("way", READERS)
+def test_a_stored_script_reads_what_it_read_before(virtual, way):
+    reader(way)
+    first = virtual(**SMALL, cc="lab/cc.py")
+    assert virtual(first.folder).iteration_s == first.iteration_s
+    for file in Path("lab").glob("[!.]*"):
+        file.unlink()
+    assert virtual(first.folder).iteration_s == first.iteration_s
+
+
+@pytest.mark.parametrize("way", ["sqlite", "hidden", "glob"])
+def test_a_sweep_runs_anew_after_a_change_to_what_a_script_saw(virtual, capsys, way):
+    def sweep():
+        assert main(["sweep", "lab/s.yaml", "--out", "swept"]) == 0
+        return "done already" in capsys.readouterr().err
+
+    reader(way)
+    write(s_yaml="settings: {clock: virtual, model: incast, size: 100kB}\ngrid: {cc: [cc.py]}")
+    assert not sweep() and sweep()
+    Path("swept/table.csv").write_text("mine")
+    write(more_txt="2") if way == "glob" else reader(way, 2)
+    assert not sweep()
+    assert [path.read_text() for path in Path("swept").glob("table-edited-*.csv")] == ["mine"]
+
+
+def test_a_hook_that_will_not_stop_ends_the_process(virtual):
+    stubborn = "while True:\n            try: time.sleep(9)\n            except BaseException: pass"
+    write(cc_py=CLASS.format("import time", stubborn))
+    flags = ["run", "--clock", "virtual", "--model=incast", "--cc=lab/cc.py", "--hook-limit=1s"]
+    ended = subprocess.run(
+        [sys.executable, "-m", "testbed", *flags], capture_output=True, text=True, timeout=60
     )
+    assert ended.returncode == 1 and re.search(r"cc.py:\d: still running here", ended.stderr)
+
+
+def test_a_stored_script_is_refused_a_file_that_has_changed(virtual):
+    write(cc_py=CLASS.format("open('lab/data.txt', 'r+').close()", "pass"), data_txt="1")
     first = virtual(**SMALL, cc="lab/cc.py")
     write(data_txt="2")
     with pytest.raises(testbed.Error, match="data.txt has changed since the run"):
         virtual(first.folder)
+
+
+def test_a_shrunk_run_is_not_ranked_against_one_that_queues_slowed(virtual, capsys):
+    incast = {"model": "incast", "size": "16MB"}
+    assert "No ranking" in compare(capsys, virtual(**incast, scale=20), virtual(**incast, topo="fattree"))
+    said = compare(capsys, virtual(model="gpt2", dp=16, scale=20), virtual(model="gpt2", dp=16))
+    assert "An iteration of" in said and "scaled differently" in said

@@ -31,6 +31,7 @@ def test_pinned_factors_are_kept(large):
 
 def test_a_small_job_runs_at_true_size():
     small = planned(topo="leafspine", model="incast", size="1MB")
+    assert scaling.wall_time_s(small, scaling.for_wall_clock(small, 40, 1e12)) == pytest.approx(0.5, rel=0.1)
     assert scaling.for_wall_clock(small, 40, 6000).bytes == scaling.for_virtual_clock(small).bytes == 1
 
 

@@ -54,7 +54,9 @@ def choose_scale(
 
     scale = scaling.for_wall_clock(plan, run.budget, MOST_HOPS_PER_S[switch], run.scale, run.slowdown)
     # R and the hops a second are inversely proportional, so one choice of R gives the need at any other.
-    needed = _SOME_HOPS_PER_S * scaling.for_wall_clock(plan, 1.0, _SOME_HOPS_PER_S).slowdown / run.slowdown
+    needed = (
+        _SOME_HOPS_PER_S * scaling.for_wall_clock(plan, 0.0, _SOME_HOPS_PER_S, 1.0).slowdown / run.slowdown
+    )
     if needed > _ALWAYS_TRIED_HOPS_PER_S and needed > _HOPELESS[switch] * (
         most := measure(topology, programs, switch, scripting)
     ):

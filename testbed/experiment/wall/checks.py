@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from testbed.experiment.wall.ledger import SLOWER
 from testbed.fabric.cpu import CpuWindow
 from testbed.fabric.switches import PortKey
-from testbed.results.records import Finding
+from testbed.program.contract import PORT_COUNTERS, QUEUE_DEPTH
+from testbed.program.programs import Programs
+from testbed.results.records import Finding, WriteRecord
 from testbed.units import format_duration
 
 if TYPE_CHECKING:
@@ -144,3 +146,18 @@ def frame_lateness(late_s: float, packet_s: float) -> Iterator[Finding]:
         late, packet = format_duration(late_s), format_duration(packet_s)
         reason = f"The CPU made frames {late} late on average, where a packet takes {packet}."
         yield Finding("degraded", reason, SLOWER)
+
+
+def outside_writes(writes: Sequence[WriteRecord], programs: Programs) -> list[Finding]:
+    """Loads, marks and drops are read from counters that must only ever count."""
+    for write in writes:
+        counters = programs.switches[write.switch].program.info.counters.by_name
+        ids = [counters[name].preamble.id for name in (*PORT_COUNTERS, QUEUE_DEPTH) if name in counters]
+        if (ids and write.change.endswith("COMMIT")) or any(
+            f" counter_id: {n} " in write.change for n in ids
+        ):
+            reason = (
+                f"An outside controller reset the counters of {write.switch}, which the figures come from."
+            )
+            return [Finding("invalid", reason, "Leave the program and its `testbed.` counters as they are.")]
+    return []

@@ -13,14 +13,14 @@ from testbed.agent.host import Farewell, Started, Status
 from testbed.agent.team import Assignment, Team
 from testbed.errors import Error, RunError
 from testbed.experiment.setup import Setup
-from testbed.experiment.wall import Tick, transports
+from testbed.experiment.wall import Tick, checks, transports
 from testbed.experiment.wall.levers import Levers
 from testbed.experiment.wall.live import LiveFabric, blaming
 from testbed.experiment.wall.observer import Observer
 from testbed.faults.conductor import Conductor, watched_steps
 from testbed.plan import scaling
 from testbed.results import Recorder
-from testbed.results.records import Outcome, PortSample, StepRecord
+from testbed.results.records import Outcome, PortSample, StepRecord, WriteRecord
 from testbed.units import format_duration
 
 _POLLS, _LEAST_POLL_PERIOD_S = 400, 0.1
@@ -68,7 +68,7 @@ class _Supervisor:
         self._last_step: dict[str, StepRecord] = {}
         self._farewells: dict[str, Farewell] = {}
         self._notes: list[str] = []
-        self._outside_writes = 0
+        self._writes: list[WriteRecord] = []  # of outside controllers
         self._epoch_s = self._active_s = self._run_s = 0.0
         deadline_s = time.monotonic() + _READY_TIMEOUT_S
         while len(self._status) < len(team.connections):
@@ -135,8 +135,8 @@ class _Supervisor:
         with suppress(*tolerated):
             if writes := self._fabric.gateway.writes(self._epoch_s):
                 self._recorder.writes(writes)
-            self._outside_writes = sum(write.status != "PERMISSION_DENIED" for write in writes)
-            if self._outside_writes:
+            self._writes = [write for write in writes if write.status != "PERMISSION_DENIED"]
+            if self._writes:
                 self._notes.append("warning: an outside controller changed the switches. See writes.csv.")
             if self._setup.faults:
                 self._recorder.faults(self._conductor.records())
@@ -210,4 +210,9 @@ class _Supervisor:
 
     def outcome(self, error: str | None) -> Outcome:
         outcome = self._observer.outcome(self._farewells, self._run_s, error)
-        return replace(outcome, notes=(*outcome.notes, *self._notes), outside_writes=self._outside_writes)
+        return replace(
+            outcome,
+            findings=(*checks.outside_writes(self._writes, self._setup.programs), *outcome.findings),
+            notes=(*outcome.notes, *self._notes),
+            outside_writes=len(self._writes),
+        )

@@ -1,8 +1,11 @@
 import pytest
 
+from testbed import program, topology
 from testbed.control.ports import PortTotals
 from testbed.experiment.wall import checks
 from testbed.fabric.cpu import CpuWindow
+from testbed.program.options import ProgramOptions
+from testbed.results.records import WriteRecord
 
 IDLE = CpuWindow(
     busy_share=0.4, own_cores=0.7, other_cores=0.1, waiting_cores=0.5, wait_s=1e-4, busiest_thread=0.2
@@ -60,3 +63,10 @@ def test_an_agents_lateness_is_weighed_against_the_run(late_s, expected):
     findings = list(checks.lateness({"h1": 0.0, "h2": late_s}, run_s=40.0))
     assert levels(findings) == expected
     assert all("h2" in finding.reason and "--slowdown" in finding.advice for finding in findings)
+
+
+def test_an_outside_write_to_the_port_counters_voids_the_figures():
+    programs = program.load(ProgramOptions(), topology.load("leafspine"))
+    ours = programs.distinct[0].info.counters.by_name["testbed.tx"].preamble.id
+    for change, count in (f"counter_entry {{ counter_id: {ours} }}", 1), ("VERIFY_AND_COMMIT", 1), ("x", 0):
+        assert len(checks.outside_writes([WriteRecord(0, "leaf1", "Write", "OK", change)], programs)) == count
