@@ -18,9 +18,9 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.random_packets import differences, random_test, without_chance
-from testbed import codegen
+from testbed.base.errors import Error, InputError
 from testbed.engine.switch import Switch
-from testbed.errors import Error, InputError
+from testbed.p4 import cgen
 from testbed.stf import runner, script
 from testbed.stf.embedded import Embedded
 from testbed.stf.names import Names
@@ -67,9 +67,9 @@ def check_packet_test(stem: Path, program: bytes) -> tuple[str, str]:
 def check_random(program: bytes, packets: int) -> tuple[str, str]:
     """It leaves out the packets that meet a bad index or a loop, as those crash or corrupt BMv2."""
     try:
-        codegen.parse(program)
+        cgen.parse(program)
         program = without_chance(program)
-        lines = random_test(codegen.parse(program), packets)
+        lines = random_test(cgen.parse(program), packets)
     except InputError as error:
         return REFUSED, str(error)
     while mistaken := _frames_with_mistakes(program, lines):
@@ -94,7 +94,7 @@ def _frames_with_mistakes(program: bytes, lines: list[script.Line]) -> set[bytes
                 mistaken.add(frame)
             return sent
 
-    with closing(Switch(codegen.parse(program))) as switch:
+    with closing(Switch(cgen.parse(program))) as switch:
         play(lines, Names(program, "the program"), Watched(switch))
     return mistaken
 

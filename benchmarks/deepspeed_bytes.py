@@ -22,7 +22,8 @@ import torch.distributed as dist
 import transformers
 from pytorch_bytes import RANKS, TOLERANCE, loopback_bytes
 
-from testbed import plan
+from testbed.plan import planning
+from testbed.plan.document import describe
 from testbed.workload.options import WorkloadOptions
 
 SEQ_LEN = 16
@@ -128,7 +129,7 @@ def planned_bytes(case: str, folder: Path) -> int:
     model.write_text(json.dumps(CASES[case][0]))
     settings.write_text(json.dumps(configuration(case)))
     options = WorkloadOptions(str(model), deepspeed=str(settings), **sizes(case))
-    return sum(plan.make(options, None).to_json()["bytes_sent"].values())
+    return sum(describe(planning.make(options, None))["bytes_sent"].values())
 
 
 def main() -> int:

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import testbed
-from testbed import locations
+from testbed.base import locations
 
 TRAINING = [
     *(f"topo={name}" for name in ("leafspine", "fattree", "rail", "dumbbell", "oversubscribed")),

@@ -25,7 +25,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor import parallel as tensor_parallel
 
-from testbed import plan
+from testbed.plan import planning
+from testbed.plan.document import describe
 from testbed.workload.options import WorkloadOptions
 
 RANKS, LAYERS, HIDDEN, HEADS, MLP, VOCABULARY = 4, 3, 512, 8, 1408, 4096
@@ -130,12 +131,12 @@ def planned_bytes(case: str, folder: Path) -> int:
     options = WorkloadOptions(
         str(model), dtype="fp32", seq_len=SEQ_LEN, micro_batch=MICRO_BATCH, **CASES[case]
     )
-    made = plan.make(options, None)
+    made = planning.make(options, None)
     scattered = [
         op.size_bytes for op in made.workload.programs[0] if getattr(op, "kind", "") == "reduce_scatter"
     ]
     again = (RANKS - 1) * sum(scattered) if case == AS_IT_COMES else 0
-    return sum(made.to_json()["bytes_sent"].values()) + again
+    return sum(describe(made)["bytes_sent"].values()) + again
 
 
 def main() -> int:

@@ -10,9 +10,10 @@ import json
 import random
 from collections.abc import Iterator
 
-from testbed.codegen import Program, model
-from testbed.codegen import expressions as ex
-from testbed.codegen.headers import Field
+from testbed.p4.cgen import Program
+from testbed.p4.ir import expressions as ex
+from testbed.p4.ir import model
+from testbed.p4.ir.headers import Field
 from testbed.stf import script
 from testbed.stf.judging import Result
 

@@ -23,10 +23,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from testbed import program, topology, units
-from testbed.experiment.wall import capacity
-from testbed.fabric import bmv2
-from testbed.program.options import ProgramOptions
+from testbed import topology
+from testbed.base import units
+from testbed.live import capacity
+from testbed.live.fabric import bmv2
+from testbed.p4.loading import load_programs
+from testbed.p4.options import ProgramOptions
 
 ROUNDS = 3
 REAL_RATE_BPS = 400e9
@@ -79,7 +81,7 @@ def permutation(topo: object, size: str) -> Result:
 def virtual() -> None:
     """Hops a second on leafspine."""
     fabric = topology.load("leafspine")
-    programs = program.load(ProgramOptions(), fabric, "dcqcn")
+    programs = load_programs(ProgramOptions(), fabric, "dcqcn")
     ours, theirs = [], []
     for _ in range(ROUNDS):
         ours.append(permutation("leafspine", "4GiB").hops_per_s)

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 import transformers
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload import huggingface
 from testbed.workload.huggingface.families import FAMILIES, MULTIMODAL
 

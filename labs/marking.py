@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import testbed
-from testbed.results.run import Run
+from testbed.runfolder.run import Run
 
 Runner = Callable[..., Run]
 Goals = Iterator[tuple[bool, str]]

@@ -1,7 +1,8 @@
 """Training traffic on P4 switches.
 
 The Python API is what this module names: `run`, `load`, the errors and the base of a congestion control.
-Everything else is internal.
+Everything else is internal. Each helper process of a run imports this module too, so `run` and `load` import
+late what takes 0.3 s.
 """
 
 from __future__ import annotations
@@ -10,13 +11,14 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from testbed.base.errors import Error, InputError, RunError
+from testbed.base.version import VERSION
 from testbed.engine.cc import Ack, CongestionControl, Hop
-from testbed.errors import Error, InputError, RunError
 
 if TYPE_CHECKING:
-    from testbed.results.run import Run
+    from testbed.runfolder.run import Run
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = ["Ack", "CongestionControl", "Error", "Hop", "InputError", "RunError", "load", "run"]
 
 
@@ -39,6 +41,6 @@ def run(
 
 def load(folder: str | os.PathLike[str]) -> Run:
     """The results of an earlier run."""
-    from testbed.results.run import Run
+    from testbed.runfolder.run import Run
 
     return Run(Path(folder).expanduser())

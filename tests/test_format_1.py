@@ -15,7 +15,7 @@ from testbed.sweep import grid
 from testbed.topology import fio
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
-TUTORIAL = str(FIXTURES.parent / "program" / "data" / "tutorial.json")
+TUTORIAL = str(FIXTURES.parent / "p4" / "data" / "tutorial.json")
 ONE_MESSAGE = {"topo": "pair.yaml", "model": "incast", "size": "1MB", "clock": "virtual"}
 
 

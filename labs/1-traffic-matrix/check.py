@@ -7,7 +7,7 @@ LAB = Path(__file__).resolve().parent
 sys.path.insert(0, str(LAB.parent))
 from marking import Goals, Runner, mark  # noqa: E402
 
-from testbed import reading, units  # noqa: E402
+from testbed.base import reading, units  # noqa: E402
 
 QUESTIONS = (
     "gradient_peer",

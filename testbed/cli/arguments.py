@@ -7,10 +7,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from testbed import locations, units
-from testbed.errors import InputError, quote
+from testbed.base import locations, units
+from testbed.base.errors import InputError, quote
+from testbed.base.options import options_of
 from testbed.experiment.settings import GROUPS, OPTIONS, Settings, flag
-from testbed.options import options_of
 
 _TITLES = {"run": "running", "plan": "placement and collectives", "program": "P4 program"}
 

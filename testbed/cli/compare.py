@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from testbed.errors import InputError
-from testbed.report import comparison, document
+from testbed.base.errors import InputError
+from testbed.report import comparison
 from testbed.report.groups import groups_in
+from testbed.report.render import document
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,12 +7,13 @@ import os
 import platform
 from collections.abc import Callable
 
-from testbed import __version__, locations
+from testbed.base import locations
+from testbed.base.errors import Error, InputError
+from testbed.base.version import VERSION
 from testbed.engine import build
-from testbed.errors import Error, InputError
-from testbed.experiment import wall
-from testbed.fabric import bmv2, sandbox
-from testbed.program import compiler
+from testbed.live import launch as live_launch
+from testbed.live.fabric import bmv2, sandbox
+from testbed.p4.frontend import compiler
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def _inside(outside: object) -> str:
 
 
 def _mininet() -> str:
-    wall.check_machine("embedded")
+    live_launch.check_machine("embedded")
     return sandbox.call(_inside)
 
 
@@ -61,7 +62,7 @@ _WAYS = {
 
 def run(args: argparse.Namespace) -> int:
     """Try each part. The exit code is 1 only if nothing can run."""
-    print(f"testbed {__version__}, Python {platform.python_version()}, {os.cpu_count()} cores\n")
+    print(f"testbed {VERSION}, Python {platform.python_version()}, {os.cpu_count()} cores\n")
     missing = set()
     for name, check in _CHECKS.items():
         try:

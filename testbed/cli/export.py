@@ -6,13 +6,18 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from testbed import outputs, units
+from testbed.analysis.summary import open_summed_up
+from testbed.base import outputs, units
+from testbed.base.errors import InputError
 from testbed.cli import arguments
-from testbed.errors import InputError
 from testbed.experiment.prepare import load_topology, make_plan
-from testbed.report import pages, perfetto
-from testbed.results import files
-from testbed.results.summary import open_summed_up
+from testbed.plan import fio
+from testbed.report import pages
+from testbed.report.render import perfetto
+from testbed.runfolder import files
+from testbed.topology import simai
+from testbed.workload.gpus import GPUS
+from testbed.workload.traces import chakra_export
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +65,7 @@ def _perfetto(args: argparse.Namespace) -> str:
 
 def _figures(args: argparse.Namespace) -> str:
     """a run's charts, as files for papers"""
-    from testbed.report import printed
+    from testbed.report.render import printed  # Matplotlib takes 0.4 s to import
 
     finished = open_summed_up(args.folder)
     folder = args.out or finished.folder / "figures"
@@ -70,8 +75,6 @@ def _figures(args: argparse.Namespace) -> str:
 
 def _chakra(args: argparse.Namespace) -> str:
     """a workload, as Chakra execution traces"""
-    from testbed.workload.traces import chakra_export
-
     folder = args.out or Path("chakra")
     # Traces of an earlier, larger job would be read back as ranks of this one.
     if any(folder.glob("*.et")):
@@ -82,9 +85,6 @@ def _chakra(args: argparse.Namespace) -> str:
 
 def _simai(args: argparse.Namespace) -> str:
     """a fabric, as a SimAI topology"""
-    from testbed.topology import simai
-    from testbed.workload.gpus import GPUS
-
     settings, path = arguments.settings_from(args), args.out or Path("simai-topology.txt")
     fabric, gpu = load_topology(settings), GPUS[settings.workload.gpu]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,8 +95,6 @@ def _simai(args: argparse.Namespace) -> str:
 
 def _fio(args: argparse.Namespace) -> str:
     """one rank's storage I/O, as a job for fio"""
-    from testbed.plan import fio
-
     planned = make_plan(arguments.settings_from(args))
     try:
         rank = units.integer(0, planned.tenants[0].workload.ranks - 1)(args.rank)

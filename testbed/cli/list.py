@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from testbed import locations
+from testbed.base import locations
 from testbed.workload import micro
 from testbed.workload.gpus import GPUS
 from testbed.workload.model_file import ALIASES

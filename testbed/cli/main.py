@@ -11,8 +11,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from testbed import __version__, interrupts, units
-from testbed.errors import Error, InputError, quote, suggest
+from testbed.base import interrupts, units
+from testbed.base.errors import Error, InputError, quote, suggest
+from testbed.base.version import VERSION
 
 COMMANDS = {
     "run": "run an experiment",
@@ -86,13 +87,13 @@ def _dispatch(words: Sequence[str]) -> int:
         words = [words[1], "--help"]
     name = words[0].lower() if words else "help"
     if name in ("help", "-h", "--help", "--version"):
-        print(f"testbed {__version__}" if name == "--version" else _usage())
+        print(f"testbed {VERSION}" if name == "--version" else _usage())
         return 0
     if name not in COMMANDS:
         raise InputError(f"unknown command {quote(words[0])}.{suggest(name, COMMANDS)}")
     if name == "export":
         words = [word.lower() for word in words[:2]] + list(words[2:])  # its format's name
-    command = importlib.import_module(f"testbed.cli.{name}")
+    command = importlib.import_module(f"testbed.cli.{name}")  # all of them take 0.6 s
     parser = _Parser(f"testbed {name}", description=command.__doc__, allow_abbrev=False)
     command.configure(parser)
     if len(parser.format_usage()) > 400:

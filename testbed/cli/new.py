@@ -7,8 +7,8 @@ import os
 import shlex
 from pathlib import Path
 
-from testbed import locations
-from testbed.errors import InputError, quote
+from testbed.base import locations
+from testbed.base.errors import InputError, quote
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

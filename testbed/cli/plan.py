@@ -10,13 +10,13 @@ import json
 import os
 from pathlib import Path
 
-from testbed import inputs
+from testbed.base import inputs
+from testbed.base.errors import InputError
 from testbed.cli import arguments
-from testbed.errors import InputError
 from testbed.experiment import unused
 from testbed.experiment.prepare import fabric_to_plan, make_plan
 from testbed.experiment.settings import Settings
-from testbed.plan import document
+from testbed.plan import document, search
 from testbed.report import plan_text, write_plan
 
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     with settings.explaining_errors():
         planned = make_plan(settings)
-    described = planned.to_json()
+    described = document.describe(planned)
     described["notes"] = [*described["notes"], *unused.in_plan(settings)]
     text = json.dumps(described) if args.json else plan_text.describe(described)
     if args.report:
@@ -49,8 +49,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _search(settings: Settings, as_json: bool) -> str:
-    from testbed.plan import search
-
     with inputs.recording(settings.record()):
         candidates = search.search(
             settings.workload, fabric_to_plan(settings), settings.plan, settings.run.seed

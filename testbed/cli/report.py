@@ -6,7 +6,8 @@ import argparse
 from pathlib import Path
 
 from testbed import report
-from testbed.results import Run, summary
+from testbed.analysis import summary
+from testbed.runfolder.run import Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,14 +13,16 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
-from testbed import report, units
+from testbed import report
+from testbed.base import units
+from testbed.base.errors import RunError
 from testbed.cli import arguments
-from testbed.errors import RunError
+from testbed.driver.setup import Progress
 from testbed.experiment import duration, session, twin
-from testbed.experiment.setup import Progress, Setup
+from testbed.experiment.prepare import Experiment
+from testbed.job import TRUE_SIZE
 from testbed.plan import scaling
-from testbed.plan.job import TRUE_SIZE
-from testbed.results import Run
+from testbed.runfolder.run import Run
 
 INVALID = 3
 _LONG_RUN_S = 300
@@ -59,11 +61,11 @@ def run(args: argparse.Namespace) -> int:
     return INVALID if "invalid" in (finished.verdict, finished.at_true_size.verdict) else 0
 
 
-def _twin_time(setup: Setup) -> str:
+def _twin_time(setup: Experiment) -> str:
     return duration.describe(duration.in_virtual_time(setup, TRUE_SIZE))
 
 
-def _opening(setup: Setup) -> Iterator[str]:
+def _opening(setup: Experiment) -> Iterator[str]:
     """What is about to run, and what the user should know before it does."""
     options, scale = setup.settings.run, setup.job.scale
     if options.clock == "virtual":

@@ -11,16 +11,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from testbed import report, units
+from testbed import report
+from testbed.base import units
+from testbed.base.errors import InputError
 from testbed.cli import arguments
 from testbed.cli.run import progress_bar
-from testbed.errors import InputError
-from testbed.experiment import session, wall
-from testbed.experiment.prepare import prepare
-from testbed.experiment.setup import Progress, Setup
-from testbed.fabric import sandbox
-from testbed.fabric.init import Outside
-from testbed.fabric.switches import FIRST_GRPC_PORT
+from testbed.driver.setup import Progress
+from testbed.experiment import session
+from testbed.experiment.prepare import Experiment, prepare
+from testbed.live import launch as live_launch
+from testbed.live.bringup import blueprint_of, bring_up
+from testbed.live.fabric import sandbox
+from testbed.live.fabric.init import Outside
+from testbed.live.fabric.switches import FIRST_GRPC_PORT
+from testbed.live.shell import Prompt
+from testbed.live.supervisor import run_job
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,18 +53,14 @@ def run(args: argparse.Namespace) -> int:
     return int(failures > 0 and not os.isatty(0))
 
 
-def _prompt(setup: Setup, out: Path | None, outside: Outside) -> int:
-    from testbed.experiment.wall.live import blueprint_of, bring_up
-    from testbed.experiment.wall.shell import Prompt
-    from testbed.experiment.wall.supervisor import run_job
-
+def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
     blueprint = replace(blueprint_of(setup), logs=None)
     folders = itertools.chain([out], itertools.repeat(None))
     with setup.scripting.applied(), bring_up(blueprint, setup.switch, setup.job.scale) as fabric:
 
-        def on_this_fabric(claimed: Setup, progress: Progress) -> None:
+        def on_this_fabric(claimed: Experiment, progress: Progress) -> None:
             with ExitStack() as stack:
-                run_job(fabric, claimed, wall.follower(claimed, progress, stack), lasting=True)
+                run_job(fabric, claimed, live_launch.follower(claimed, progress, stack), lasting=True)
 
         def run_workload() -> None:
             claimed = session.claim(setup, next(folders))

@@ -6,13 +6,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from testbed import program
-from testbed.errors import InputError
-from testbed.fabric import bmv2
+from testbed.base.errors import InputError
+from testbed.base.units import choice
+from testbed.live.fabric import bmv2
+from testbed.p4.finding import find_program
 from testbed.stf import runner, script
 from testbed.stf.judging import Result
 from testbed.stf.session import Exchange
-from testbed.units import choice
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(
                 f"{path}: the test has no statements. Start with a packet line and an expect line."
             )
-    compiled = program.find(args.program)
+    compiled = find_program(args.program)
     if compiled.warnings:
         print(compiled.warnings, file=sys.stderr)
     passed = True

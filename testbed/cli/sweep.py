@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from testbed import inputs, units
-from testbed.errors import InputError
+from testbed.base import inputs, units
+from testbed.base.errors import InputError
 from testbed.report import comparison, wording
 from testbed.sweep import cluster, folder, grid, local
 from testbed.sweep.folder import Task

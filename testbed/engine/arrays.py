@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from testbed.codegen.model import words_for
 from testbed.engine import native
 from testbed.engine.native import Refused
+from testbed.p4.ir.model import words_for
 
 # Holds the switch's packets back, and refuses if the memory has gone with its program.
 Guard = Callable[[], AbstractContextManager[Any]]

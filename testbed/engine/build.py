@@ -19,8 +19,8 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from testbed import locations
-from testbed.errors import InputError, RunError, quote
+from testbed.base import locations
+from testbed.base.errors import InputError, RunError, quote
 
 SOURCES = Path(__file__).resolve().parent / "c"
 

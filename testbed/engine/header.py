@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from testbed.errors import InputError, quote, suggest
+from testbed.base.errors import InputError, quote, suggest
 
 MAX_HEADER_BYTES = 64
 MAX_FIELD_BITS = 64

@@ -9,12 +9,12 @@ import struct
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
-from testbed import usercode
+from testbed.base import usercode
+from testbed.base.errors import RunError, quote
 from testbed.engine import binding
 from testbed.engine.cc import HOOKS, Ack, CongestionControl, read_echo
 from testbed.engine.tuning import QueuePair, Tuning
 from testbed.engine.user_class import load_class
-from testbed.errors import RunError, quote
 
 _START, _ACK, _CNP, _LOSS, _TIMER = range(len(HOOKS))
 _CALL = struct.Struct("8QP")

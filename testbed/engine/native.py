@@ -8,10 +8,10 @@ from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_size_t, c_uint32, c_u
 from dataclasses import dataclass
 from typing import Any
 
-from testbed.codegen import Program
-from testbed.codegen.translate import Translation, translate
+from testbed.base.errors import Error
 from testbed.engine import build
-from testbed.errors import Error
+from testbed.p4.cgen import Program
+from testbed.p4.cgen.translate import Translation, translate
 
 SEND = CFUNCTYPE(None, c_uint32, c_void_p, c_uint32)
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from testbed.base.errors import RunError
 from testbed.engine import binding
 from testbed.engine.binding import PICOSECONDS, picoseconds
-from testbed.errors import RunError
 from testbed.topology.graph import Link, QueueLimit
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testbed import units
+from testbed.base import units
+from testbed.base.errors import InputError, quote, suggest
+from testbed.base.options import option
 from testbed.engine.header import Header, parse_header
-from testbed.errors import InputError, quote, suggest
-from testbed.options import option
 
 ALGORITHMS = ("none", "dcqcn", "hpcc", "python")
 

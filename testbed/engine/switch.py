@@ -12,14 +12,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from testbed.codegen import Program
-from testbed.codegen.model import words_for
+from testbed.base.errors import InputError
 from testbed.engine import native
 from testbed.engine.arrays import Count, Counter, Guard, Meter, Rate, Register
 from testbed.engine.native import Refused
 from testbed.engine.tables import Profile, Table
 from testbed.engine.trace import TraceEvent, decode_trace
-from testbed.errors import InputError
+from testbed.p4.cgen import Program
+from testbed.p4.ir.model import words_for
 
 __all__ = ["Anomaly", "Count", "Digest", "Rate", "Refused", "Replica", "Switch", "TraceEvent"]
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
-from testbed.codegen import model, packing
-from testbed.codegen.entries import Call, Entry, Group, Match, Member, Target
 from testbed.engine import native
 from testbed.engine.arrays import METER, Count, Counter, Guard, Meter, Rate
 from testbed.engine.native import Refused
+from testbed.p4.ir import model, packing
+from testbed.p4.ir.entries import Call, Entry, Group, Match, Member, Target
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from testbed.codegen import Program
-from testbed.codegen.entries import Lpm, Match, Range, Ternary
-from testbed.codegen.unit import Event
 from testbed.engine import native
 from testbed.engine.tables import Table
+from testbed.p4.cgen import Program
+from testbed.p4.cgen.unit import Event
+from testbed.p4.ir.entries import Lpm, Match, Range, Ternary
 
 
 @dataclass(frozen=True)

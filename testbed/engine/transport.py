@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from testbed.base.errors import InputError
 from testbed.engine import binding
 from testbed.engine.binding import PICOSECONDS, picoseconds
 from testbed.engine.cc import Hop, read_echo
@@ -16,7 +17,6 @@ from testbed.engine.hooks import Hooks
 from testbed.engine.network import Network, records
 from testbed.engine.options import ALGORITHMS
 from testbed.engine.tuning import TIMES, QueuePair, Tuning
-from testbed.errors import InputError
 from testbed.topology.graph import Host, Link, Topology
 from testbed.topology.routes import Routes
 

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from testbed.engine.network import FRAME_BYTES, Wire
 from testbed.engine.options import TransportOptions
-from testbed.plan.job import TRUE_SIZE, Scale
+from testbed.job import TRUE_SIZE, Scale
 from testbed.topology.graph import Link, QueueLimit, Topology
 from testbed.topology.routes import Routes
 

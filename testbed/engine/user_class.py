@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 from pathlib import Path
 
-from testbed import units, usercode
+from testbed.base import units, usercode
+from testbed.base.errors import InputError, quote, suggest
 from testbed.engine.cc import HOOKS, CongestionControl
 from testbed.engine.options import PARAMETERS, TransportOptions
-from testbed.errors import InputError, quote, suggest
 
 _MODULE = "testbed_user_cc"
 _UNITS = {"_s": units.parse_duration, "_bps": units.parse_rate, "_bytes": units.parse_size}

@@ -17,10 +17,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from testbed.base.errors import RunError
 from testbed.engine.network import Network, PortCounts
 from testbed.engine.transport import Echo, NextHopMac, Notice, Transport
 from testbed.engine.tuning import QueuePair, Tuning
-from testbed.errors import RunError
 from testbed.topology.graph import Link, Topology
 
 _SWITCH_TICK_NS = 400_000

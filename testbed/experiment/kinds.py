@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from testbed import reading
-from testbed.errors import InputError
+from testbed.base import reading
+from testbed.base.errors import InputError
 
 EXPERIMENT = "experiment"
 

@@ -1,25 +1,43 @@
-"""Settings become a checked `Setup`. Everything that can be refused is refused here, before the start."""
+"""Settings become a checked `Experiment`. All that can be refused is refused here, before the start."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import importlib
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
-from testbed import codegen, inputs, plan, program, reading, topology
-from testbed.engine import build
-from testbed.errors import InputError
+from testbed import topology
+from testbed.base import inputs, reading
+from testbed.base.errors import InputError
+from testbed.base.usercode import Scripting
+from testbed.driver.setup import RunOptions, Setup
 from testbed.experiment import unused
 from testbed.experiment.settings import Settings, flag
-from testbed.experiment.setup import RunOptions, Setup
-from testbed.faults.resolve import resolve
-from testbed.plan import scaling
-from testbed.program.paths import as_programmed
-from testbed.program.programs import Programs
-from testbed.results.run import Run
+from testbed.p4 import cgen
+from testbed.p4.loading import load_programs
+from testbed.p4.paths import as_programmed
+from testbed.p4.programs import Programs
+from testbed.plan import planning
+from testbed.plan.lower.lowering import lower
+from testbed.plan.planning import Plan
+from testbed.runfolder.run import Run
+from testbed.runner.faults.resolve import resolve
 from testbed.topology import Topology, names
-from testbed.usercode import Scripting
 
 DEFAULT_TOPOLOGY = "leafspine"
+
+
+@dataclass(frozen=True)
+class Experiment(Setup):
+    """A set-up, with the settings that it came from."""
+
+    settings: Settings
+
+
+def driver_of(run: RunOptions) -> ModuleType:
+    """`live.launch` or `virtual.launch`. Mininet and gRPC would add 0.2 s to every run in virtual time."""
+    return importlib.import_module(f"testbed.{'live' if run.clock == 'wall' else 'virtual'}.launch")
 
 
 def load_topology(settings: Settings) -> Topology:
@@ -33,7 +51,7 @@ def fabric_to_plan(settings: Settings) -> Topology | None:
     return load_topology(settings) if settings.run.topo or settings.repeats else None
 
 
-def make_plan(settings: Settings) -> plan.Plan:
+def make_plan(settings: Settings) -> Plan:
     """The plan alone. It runs none of the user's Python, and needs no compiler."""
     with inputs.recording(settings.record()):
         _check_unchanged(settings)
@@ -43,22 +61,22 @@ def make_plan(settings: Settings) -> plan.Plan:
         if not (own or fabric.program or settings.program.p4 or settings.program.entries):
             return planned
         try:
-            programs = program.load(replace(settings.program, controller=None), fabric)
+            programs = load_programs(replace(settings.program, controller=None), fabric)
         except InputError as error:
             note = f"warning: paths are taken to be ECMP's, as the program is not ready: {error}"
             return _plan(settings, replace(fabric, notes=(*fabric.notes, note.splitlines()[0])))
         return _routed(settings, planned, programs)
 
 
-def _plan(settings: Settings, fabric: Topology | None) -> plan.Plan:
+def _plan(settings: Settings, fabric: Topology | None) -> Plan:
     run, transport = settings.run, settings.transport.transport
     options = settings.plan, settings.storage
-    return plan.make(
+    return planning.make(
         settings.workload, fabric, *options, transport=transport, seed=run.seed, iterations=run.iterations
     )
 
 
-def _routed(settings: Settings, planned: plan.Plan, programs: Programs) -> plan.Plan:
+def _routed(settings: Settings, planned: Plan, programs: Programs) -> Plan:
     """The plan for the paths that these programs take."""
     if (fabric := as_programmed(planned.topology, programs)) is not planned.topology:
         planned = _plan(settings, fabric)
@@ -67,13 +85,13 @@ def _routed(settings: Settings, planned: plan.Plan, programs: Programs) -> plan.
     )
 
 
-def read(settings: Settings, record: inputs.Record) -> tuple[plan.Plan, Programs]:
+def read(settings: Settings, record: inputs.Record) -> tuple[Plan, Programs]:
     """All that a run takes from files. `record` gets those files, also when one is refused."""
     with Scripting(record, settings.run.seed, settings.run.hook_limit).applied():
         _check_unchanged(settings)
         settings.transport.check(settings.run.clock)
         planned = _plan(settings, load_topology(settings))
-        programs = program.load(settings.program, planned.topology, settings.transport.algorithm)
+        programs = load_programs(settings.program, planned.topology, settings.transport.algorithm)
         return _routed(settings, planned, programs), programs
 
 
@@ -90,10 +108,11 @@ def _check_unchanged(settings: Settings) -> None:
             )
 
 
-def prepare(settings: Settings, folder: Path) -> Setup:
+def prepare(settings: Settings, folder: Path) -> Experiment:
     """Read, plan, compile and scale. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
-    switch = _choose_switch(run)
+    driver = driver_of(run)
+    switch = driver.choose_switch(run.switch)
     if run.twin and settings.transport.transport == "tcp":
         raise InputError("a twin runs in virtual time, which has RoCE only. Leave out --twin, or TCP.")
     planned, programs = read(settings, record)
@@ -104,27 +123,12 @@ def prepare(settings: Settings, folder: Path) -> Setup:
         if link.lower() != "all":
             names.links(fabric, link)
     for each in programs.distinct if switch == "embedded" else ():
-        codegen.parse(each.json, each.name)
-    if run.clock == "virtual":
-        build.core()
-        scale = scaling.for_virtual_clock(planned, run.scale, run.slowdown)
-    else:
-        from testbed.experiment import wall
-
-        wall.check_machine(switch)
-        scale = wall.choose_scale(settings, planned, fabric, switch, programs)
-    job = plan.lower(planned, scale)
+        cgen.parse(each.json, each.name)
+    scale = driver.choose_scale(run, planned, switch, programs)
+    job = lower(planned, scale)
     faults = resolve(settings.faults, fabric, job, planned.run_s)
     with inputs.recording(record):
         job = replace(job, notes=(*job.notes, *unused.in_run(settings, job)))
-    return Setup(settings, switch, fabric, programs, planned, job, faults, folder, record)
-
-
-def _choose_switch(run: RunOptions) -> str:
-    if run.clock == "virtual":
-        if run.switch == "bmv2":
-            raise InputError("BMv2 runs on the wall clock only. Leave out --switch, or use --clock wall.")
-        return "embedded"
-    from testbed.fabric import bmv2
-
-    return run.switch if run.switch != "auto" else "bmv2" if bmv2.installed() else "embedded"
+    return Experiment(
+        run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record, settings
+    )

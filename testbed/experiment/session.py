@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import itertools
 import re
 import time
@@ -11,18 +10,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from testbed import report, results
-from testbed.errors import Error, InputError, RunError
+from testbed import report
+from testbed.analysis.summary import finish
+from testbed.base.errors import Error, InputError, RunError
+from testbed.driver.setup import Progress
 from testbed.experiment import twin
-from testbed.experiment.prepare import prepare
+from testbed.experiment.opening import begin
+from testbed.experiment.prepare import Experiment, driver_of, prepare
 from testbed.experiment.settings import Settings
-from testbed.experiment.setup import Progress, Setup
-from testbed.results import files, regime
+from testbed.runfolder import files, regime
+from testbed.runfolder.run import Run
 
 RUNS = Path("runs")
 
 
-def start(settings: Settings, out: Path | None = None) -> Setup:
+def start(settings: Settings, out: Path | None = None) -> Experiment:
     """Check everything, and only then claim a folder: `out`, or a new one under runs/."""
     if out is not None:
         _check_unused(out)
@@ -31,7 +33,7 @@ def start(settings: Settings, out: Path | None = None) -> Setup:
     return claim(setup, out)
 
 
-def claim(setup: Setup, out: Path | None) -> Setup:
+def claim(setup: Experiment, out: Path | None) -> Experiment:
     """The same set-up, with a folder that no other run has."""
     if out is not None:
         _check_unused(out)
@@ -46,14 +48,14 @@ def claim(setup: Setup, out: Path | None) -> Setup:
 
 
 def execute(
-    setup: Setup,
+    setup: Experiment,
     progress: Progress = lambda share: None,
-    run: Callable[[Setup, Progress], None] | None = None,
+    run: Callable[[Experiment, Progress], None] | None = None,
     no_twin: str | None = None,
-) -> results.Run:
+) -> Run:
     """Run, sum up and write the report. However it ends, the folder is left readable."""
-    run = run or importlib.import_module(f"testbed.experiment.{setup.settings.run.clock}").run
-    results.begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
+    run = run or driver_of(setup.options).run
+    begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
     started_s = time.monotonic()
     try:
         run(setup, progress)
@@ -71,12 +73,12 @@ def execute(
     return _finish(setup.folder, time.monotonic() - started_s, None)
 
 
-def owes_twin(setup: Setup, run: results.Run) -> bool:
+def owes_twin(setup: Experiment, run: Run) -> bool:
     """Whether a finished run is still to get its twin."""
     return twin.is_wanted(setup) and not run.summary["no_twin"]
 
 
-def execute_twin(setup: Setup, progress: Progress = lambda share: None) -> results.Run:
+def execute_twin(setup: Experiment, progress: Progress = lambda share: None) -> Run:
     """Add the twin to a finished run, and give that run. If the twin fails, the run stays whole."""
     try:
         (setup.folder / regime.TWIN).mkdir()  # which tells from now on that it was due
@@ -84,16 +86,16 @@ def execute_twin(setup: Setup, progress: Progress = lambda share: None) -> resul
     except Error as error:
         raise RunError(f"the twin at true size failed: {error}") from None
     finally:
-        run = _finish(setup.folder, results.Run(setup.folder).summary["wall_s"], None)
+        run = _finish(setup.folder, Run(setup.folder).summary["wall_s"], None)
     return run
 
 
-def _finish(folder: Path, wall_s: float, error: str | None) -> results.Run:
-    run = results.finish(folder, wall_s, error)
+def _finish(folder: Path, wall_s: float, error: str | None) -> Run:
+    run = finish(folder, wall_s, error)
     try:
         report.write(folder)
     except RunError as failure:
-        results.finish(folder, wall_s, error or f"{failure} To finish the run, use: testbed report {folder}")
+        finish(folder, wall_s, error or f"{failure} To finish the run, use: testbed report {folder}")
         raise
     return run
 
@@ -110,7 +112,7 @@ def _claim(folder: Path) -> Path:
     return folder
 
 
-def _new_folder(setup: Setup) -> Path:
+def _new_folder(setup: Experiment) -> Path:
     parts = (time.strftime("%Y%m%d-%H%M%S"), setup.topology.name, Path(setup.settings.workload.model).stem)
     name = "-".join(re.sub(r"[^\w.-]+", "_", part)[:40] for part in parts)
     RUNS.mkdir(exist_ok=True)

@@ -13,17 +13,17 @@ from typing import Any
 
 import yaml
 
-from testbed import inputs, locations, units
+from testbed.base import inputs, locations, units
+from testbed.base.errors import InputError, quote, suggest
+from testbed.base.options import options_of
+from testbed.base.reading import Node, read_yaml
+from testbed.driver.setup import RunOptions
 from testbed.engine.options import ALGORITHMS, TransportOptions
-from testbed.errors import InputError, quote, suggest
 from testbed.experiment import kinds
-from testbed.experiment.setup import RunOptions
-from testbed.faults.spec import FaultOptions
-from testbed.options import options_of
+from testbed.p4.options import ProgramOptions
 from testbed.plan.options import PlanOptions, StorageOptions
-from testbed.program.options import ProgramOptions
-from testbed.reading import Node, read_yaml
-from testbed.results import files
+from testbed.runfolder import files
+from testbed.runner.faults.spec import FaultOptions
 from testbed.workload import micro, model_file
 from testbed.workload.options import WorkloadOptions
 

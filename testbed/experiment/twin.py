@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from testbed import codegen
-from testbed.errors import InputError
+from testbed.base.errors import InputError
+from testbed.experiment.prepare import Experiment
 from testbed.experiment.settings import Settings
-from testbed.experiment.setup import Setup
+from testbed.p4 import cgen
+from testbed.p4.finding import is_default
 from testbed.plan import scaling
-from testbed.program.finding import is_default
-from testbed.results import regime
+from testbed.runfolder import regime
 
 
-def asks_about_queues(setup: Setup) -> bool:
+def asks_about_queues(setup: Experiment) -> bool:
     """Whether the user has brought something that queues decide."""
     own_program = bool(setup.topology.queue_limits) or not all(map(is_default, setup.programs.distinct))
     return own_program or regime.asks_about_queues(setup.settings.given, (f.kind for f in setup.faults))
 
 
-def obstacle(setup: Setup) -> str | None:
+def obstacle(setup: Experiment) -> str | None:
     """Why a run that should have a twin can have none."""
     if setup.settings.transport.transport == "tcp":
         return "TCP does not run in virtual time"
     try:
         for program in setup.programs.distinct:
-            codegen.parse(program.json, program.name)
+            cgen.parse(program.json, program.name)
     except InputError as error:
         return str(error).partition(". ")[0]
     if setup.plan.load.packets > scaling.VIRTUAL_PACKETS and not setup.settings.run.twin:
@@ -34,7 +34,7 @@ def obstacle(setup: Setup) -> str | None:
     return None
 
 
-def is_wanted(setup: Setup) -> bool:
+def is_wanted(setup: Experiment) -> bool:
     """Whether the user asks for a twin, or has brought what needs one."""
     run, shrunk = setup.settings.run, setup.job.scale.shrunk
     if run.twin is not None:
@@ -43,7 +43,7 @@ def is_wanted(setup: Setup) -> bool:
     return run.clock == "wall" and shrunk and (tcp or asks_about_queues(setup))
 
 
-def settings_of(setup: Setup) -> Settings:
+def settings_of(setup: Experiment) -> Settings:
     """The twin's settings. Its files are the copies that the first run made."""
     unset = dict.fromkeys(("switch", "slowdown", "budget", "twin", "watch", "pcap"))
     return Settings.read(setup.folder).replace(clock="virtual", scale=1, **unset)

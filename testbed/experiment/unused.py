@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from testbed import reading
+from testbed.base import reading
 from testbed.experiment.settings import Settings, flag
-from testbed.plan.job import Job
+from testbed.job import Job
 
 
 def in_run(settings: Settings, job: Job) -> Iterator[str]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from testbed.plan.collectives import bus_factor
+from testbed.plan.collectives.algorithms import bus_factor
+from testbed.plan.planning import Plan
 from testbed.workload.operations import Collective
-
-if TYPE_CHECKING:
-    from testbed.plan.planning import Plan
 
 FORMAT = 1
 

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from testbed.errors import InputError
-
-if TYPE_CHECKING:
-    from testbed.plan.planning import Plan
+from testbed.base.errors import InputError
+from testbed.plan.planning import Plan
 
 _DIRECT_ALIGNMENT_BYTES = 4096  # what O_DIRECT accepts on every drive
 

@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from testbed.errors import InputError
-from testbed.plan.collectives import Ints
-from testbed.plan.job import Flow, Wire
+from testbed.base.errors import InputError
+from testbed.job import Flow, Wire
+from testbed.plan.collectives.algorithms import Ints
 from testbed.topology.graph import Port, Topology
 from testbed.topology.routes import Routes, flow_hash
 

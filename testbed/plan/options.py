@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testbed.errors import InputError, quote
-from testbed.options import option
-from testbed.units import auto_or, choice, integer, parse_block_size, parse_bool, parse_size
+from testbed.base.errors import InputError, quote
+from testbed.base.options import option
+from testbed.base.units import auto_or, choice, integer, parse_block_size, parse_bool, parse_size
 
 ALGORITHMS = ("auto", "ring", "tree", "halving-doubling", "direct", "hierarchical")
 

@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from testbed import topology as topologies
-from testbed.plan import document, matching, placement, prediction, storage, tenants
-from testbed.plan.framing import frame
-from testbed.plan.graph import Graph, Node, Unit
-from testbed.plan.job import WIRES, Calendar, Wire
+from testbed.job import WIRES, Calendar, Wire
+from testbed.plan.iteration import matching, storage
+from testbed.plan.iteration.framing import frame
+from testbed.plan.iteration.graph import Graph, Node, Unit
+from testbed.plan.iteration.patterns import Pattern, PatternMaker
 from testbed.plan.network import Network, Pairs, Spreading
 from testbed.plan.options import PlanOptions, StorageOptions
-from testbed.plan.patterns import Pattern, PatternMaker
-from testbed.plan.prediction import Prediction, Problem
-from testbed.plan.tenants import Tenant
+from testbed.plan.place import placement, tenants
+from testbed.plan.place.tenants import Tenant
+from testbed.plan.predict import prediction
+from testbed.plan.predict.prediction import Prediction, Problem
 from testbed.topology.graph import Topology
 from testbed.workload.operations import Workload
 from testbed.workload.options import WorkloadOptions
@@ -155,10 +157,6 @@ class Plan:
             busy_s += network.loads_s(pairs, sizes, self.spreading)[: len(busy_s)]
         loads = (busy_s / (self.predicted.iteration_s or 1.0)).tolist()
         return {(port.node, port.number): load for port, load in zip(network.ports, loads, strict=True)}
-
-    def to_json(self) -> dict[str, Any]:
-        """The plan as `testbed plan --json` prints it."""
-        return document.describe(self)
 
 
 def make(

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
-from typing import TYPE_CHECKING
 
-from testbed.errors import InputError
-from testbed.plan.job import Job, Scale, Wire
+from testbed.base.errors import InputError
+from testbed.job import Job, Scale, Wire
+from testbed.plan.planning import Plan
 from testbed.topology.graph import Link, QueueLimit, Topology
-
-if TYPE_CHECKING:
-    from testbed.plan.planning import Plan
 
 VIRTUAL_PACKETS = 400_000_000  # the most data packets that a run in virtual time sends unasked
 SHRUNK_BUFFER_PACKETS = 512

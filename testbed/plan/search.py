@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from testbed import units
-from testbed.errors import InputError
-from testbed.plan import planning, tenants
+from testbed.base import units
+from testbed.base.errors import InputError
+from testbed.plan import planning
 from testbed.plan.options import PlanOptions
+from testbed.plan.place import tenants
 from testbed.topology.graph import Topology
 from testbed.workload import derive, fitting, loading, memory
 from testbed.workload.blocks import Blocks

@@ -6,8 +6,9 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from testbed.report import charts, completion, findings, statistics, timing, wording
-from testbed.report.charts import Bars, Block, Page, Part, Section, Table
+from testbed.report import blocks, findings, statistics, wording
+from testbed.report.blocks import Bars, Block, Page, Part, Section, Table
+from testbed.report.charts import completion, timing
 from testbed.report.groups import METRICS, Group, Metric, differences
 from testbed.report.statistics import Estimate
 from testbed.report.wording import plural
@@ -165,7 +166,7 @@ def _bars(groups: Sequence[Group]) -> Iterator[Block]:
                 half=True,
                 x_label=f"{metric.unit} ({unit})" if unit else metric.unit,
                 rows=[group.name for group in groups],
-                parts=[Part(metric.title, means, charts.PALETTE[0], errors if any(errors) else ())],
+                parts=[Part(metric.title, means, blocks.PALETTE[0], errors if any(errors) else ())],
             )
 
 

@@ -6,11 +6,13 @@ import os
 import shlex
 from collections.abc import Iterator
 
-from testbed.report import timeline, wording
+from testbed.base.units import format_rate, format_size
+from testbed.report import wording
+from testbed.report.charts import timeline
 from testbed.report.wording import category_name, percent, plural, show
-from testbed.results import Run, regime, tables
-from testbed.results.files import Json
-from testbed.units import format_rate, format_size
+from testbed.runfolder import regime, tables
+from testbed.runfolder.files import Json
+from testbed.runfolder.run import Run
 
 _NOTABLE_SHARE = 0.01
 _NOTABLE_STALL_SHARE = 0.1

@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from testbed.base.units import format_duration
 from testbed.report import wording
 from testbed.report.wording import count
-from testbed.results import Run, files, regime
-from testbed.results.files import Json
-from testbed.units import format_duration
+from testbed.runfolder import files, regime
+from testbed.runfolder.files import Json
+from testbed.runfolder.run import Run
 
 _CONTENT = " (content)"
 _FAIR_OVERRUN = 1.02

@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from testbed.report import completion, document, findings, network, telemetry, timeline, timing, wording
-from testbed.report.charts import Block, Chart, Code, Headline, Page, Section, Table
+from testbed.analysis.summary import open_summed_up
+from testbed.analysis.verdict import LEVELS
+from testbed.base.units import format_size
+from testbed.report import findings, wording
+from testbed.report.blocks import Block, Chart, Code, Headline, Page, Section, Table
+from testbed.report.charts import completion, network, telemetry, timeline, timing
+from testbed.report.render import document
 from testbed.report.wording import percent, plural, show
-from testbed.results import Run, files, regime
-from testbed.results.files import Json
-from testbed.results.summary import open_summed_up
-from testbed.results.verdict import LEVELS
+from testbed.runfolder import files, regime
+from testbed.runfolder.files import Json
+from testbed.runfolder.run import Run
 from testbed.topology.graph import Topology
-from testbed.units import format_size
 
 FILE = "report.html"
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from testbed.base.units import format_size
 from testbed.report import wording
-from testbed.report.charts import Table
+from testbed.report.blocks import Table
 from testbed.report.wording import percent, plural, show
-from testbed.results.files import Json
-from testbed.units import format_size
+from testbed.runfolder.files import Json
 
 _WIDTH = 100
 _LARGEST_MATRIX = 8

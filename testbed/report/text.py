@@ -6,11 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from testbed.base.units import format_size
 from testbed.report import findings, wording
 from testbed.report.wording import percent, plural, show
-from testbed.results import Run, regime, tables
-from testbed.results.run import is_summed_up
-from testbed.units import format_size
+from testbed.runfolder import regime, tables
+from testbed.runfolder.run import Run, is_summed_up
 
 _WIDTH = 100
 _LABEL_WIDTH = 11

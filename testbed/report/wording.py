@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from testbed.report.charts import Table
-from testbed.results.files import Json
-from testbed.units import format_duration
+from testbed.base.units import format_duration
+from testbed.report.blocks import Table
+from testbed.runfolder.files import Json
 
 MISSING = "-"
 

@@ -14,13 +14,12 @@ from typing import Any
 
 import grpc
 
-from testbed.codegen.entries import Call, Entry, Exact, Lpm, Match, Ternary
+from testbed.base.errors import RunError
 from testbed.engine.switch import Anomaly, Count, Rate, Refused, Replica
-from testbed.errors import RunError
-from testbed.fabric import thrift
-from testbed.fabric.bmv2 import PROGRAM, connect
-from testbed.fabric.children import Child
-from testbed.fabric.thrift import (
+from testbed.live.fabric import thrift
+from testbed.live.fabric.bmv2 import PROGRAM, connect
+from testbed.live.fabric.children import Child
+from testbed.live.fabric.thrift import (
     BINARY,
     BOOL,
     DOUBLE,
@@ -33,7 +32,8 @@ from testbed.fabric.thrift import (
     number,
     record,
 )
-from testbed.program.programs import PRIORITY_QUEUES
+from testbed.p4.ir.entries import Call, Entry, Exact, Lpm, Match, Ternary
+from testbed.p4.programs import PRIORITY_QUEUES
 from testbed.stf.dataplane import DEADLINE_S, Dataplane
 from testbed.stf.names import Array, Field, Table
 from testbed.stf.target import Frame

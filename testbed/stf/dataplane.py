@@ -5,8 +5,8 @@ from __future__ import annotations
 import grpc
 from google.protobuf import empty_pb2
 
+from testbed.p4runtime.server.counters import varint
 from testbed.stf.target import Frame
-from testbed.switchd.counters import varint
 
 DEADLINE_S = 20.0
 _PORT, _PACKET = 3, 4  # fields of p4.bm.PacketStreamResponse

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from testbed.codegen.entries import Call, Entry, Member
 from testbed.engine.switch import Anomaly, Count, Rate, Replica, Switch
+from testbed.p4.ir.entries import Call, Entry, Member
 from testbed.stf.names import Array, Table
 from testbed.stf.target import Frame
 

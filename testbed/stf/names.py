@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from testbed.codegen.entries import Call, Entry, Exact, Lpm, Match, Range, Ternary
-from testbed.errors import InputError, quote, suggest
+from testbed.base.errors import InputError, quote, suggest
+from testbed.p4.ir.entries import Call, Entry, Exact, Lpm, Match, Range, Ternary
 from testbed.stf import script
 
 PRIORITY_PIVOT = 10_000  # p4c's runner gives BMv2 this less the priority, as there the lowest wins

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from testbed import codegen
 from testbed.engine.switch import Switch
-from testbed.fabric import sandbox
+from testbed.live.fabric import sandbox
+from testbed.p4 import cgen
+from testbed.stf import bmv2
 from testbed.stf.embedded import Embedded
 from testbed.stf.judging import Result, judge
 from testbed.stf.names import Names
@@ -28,12 +29,10 @@ def run(
     names = Names(program, source)
     if switch == "bmv2":
         return judge(lines, sandbox.call(partial(_play_on_bmv2, program, lines, names)))
-    with closing(Switch(codegen.parse(program, source=source), trace=trace)) as embedded:
+    with closing(Switch(cgen.parse(program, source=source), trace=trace)) as embedded:
         return judge(lines, play(lines, names, Embedded(embedded)))
 
 
 def _play_on_bmv2(program: bytes, lines: Sequence[Line], names: Names, outside: object) -> Record:
-    from testbed.stf import bmv2  # gRPC is slow to import, and the embedded switch does without
-
     with bmv2.started(program) as target:
         return play(lines, names, target)

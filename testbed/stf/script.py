@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.errors import InputError, quote, suggest
-from testbed.reading import read_text
+from testbed.base.errors import InputError, quote, suggest
+from testbed.base.reading import read_text
 
 MAX_PORT = 511
 MAX_FRAME_BYTES = 16_000

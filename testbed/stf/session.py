@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from testbed.base.errors import Error, InputError, RunError, quote, suggest
 from testbed.engine.switch import Count, Rate, Refused, Replica
-from testbed.errors import Error, InputError, RunError, quote, suggest
 from testbed.stf.names import Array, Names, Table
 from testbed.stf.script import Add, CheckCounter, Command, Line, Packet, SetDefault
 from testbed.stf.target import Frame, Target

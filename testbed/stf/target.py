@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from testbed.codegen.entries import Call, Entry
 from testbed.engine.switch import Anomaly, Count, Rate, Replica
+from testbed.p4.ir.entries import Call, Entry
 from testbed.stf.names import Array, Table
 
 

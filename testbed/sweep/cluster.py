@@ -14,11 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import testbed
-from testbed import inputs
-from testbed.errors import InputError, RunError, quote
+from testbed.base import inputs
+from testbed.base.errors import InputError, RunError, quote
+from testbed.base.version import VERSION
 from testbed.experiment.settings import Settings
-from testbed.results import files
+from testbed.runfolder import files
 from testbed.sweep import local, process
 from testbed.sweep.folder import Task
 
@@ -53,7 +53,7 @@ def run(tasks: Sequence[Task], client: Any) -> Generator[tuple[Task, str | None]
         # A record is sent once, as a task that the scheduler can repeat: scattered data dies with its worker.
         if id(record) not in sent:
             sent[id(record)] = client.submit(pickle.loads, pickle.dumps(record))
-        return client.submit(work, task.settings, sent[id(record)], testbed.__version__, pure=False)
+        return client.submit(work, task.settings, sent[id(record)], VERSION, pure=False)
 
     waiting = {submit(task, task.record): task for task in tasks}
     fuller: dict[int, inputs.Record] = {}
@@ -93,8 +93,8 @@ def _with_late_files(task: Task) -> inputs.Record:
 
 def work(settings: Settings, copies: inputs.Record, version: str) -> tuple[str | None, bytes]:
     """On a worker: run with copies of the user's files. Gives the failure, if any, and the zipped folder."""
-    if version != testbed.__version__:
-        return f"the Dask worker has testbed {testbed.__version__}, not {version}.", b""
+    if version != VERSION:
+        return f"the Dask worker has testbed {VERSION}, not {version}.", b""
     with tempfile.TemporaryDirectory(prefix="testbed-") as scratch:
         folder = Path(scratch, "run")
         lifeline, held = os.pipe()

@@ -12,14 +12,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import testbed
-from testbed import inputs
-from testbed.errors import InputError
+from testbed.base import inputs
+from testbed.base.errors import InputError
+from testbed.base.version import VERSION
 from testbed.experiment import prepare
 from testbed.experiment.settings import Settings
-from testbed.report import comparison, document
+from testbed.report import comparison
 from testbed.report.groups import METRICS, Group
-from testbed.results import Run, files, regime, tables
+from testbed.report.render import document
+from testbed.runfolder import files, regime, tables
+from testbed.runfolder.run import Run
 from testbed.sweep.grid import Point, Sweep
 
 TABLE = "table.csv"
@@ -78,7 +80,7 @@ def tasks_of(sweep: Sweep, out: Path) -> list[Task]:
                 records[named] = record
             except InputError as error:
                 refusals.append(error)
-        digest = hashlib.sha256(f"{testbed.__version__}\n{point.name}\n{point.settings.to_yaml()}".encode())
+        digest = hashlib.sha256(f"{VERSION}\n{point.name}\n{point.settings.to_yaml()}".encode())
         for _, content in sorted(record.contents.items()):
             digest.update(hashlib.sha256(content).digest())
         slug = "-".join(re.findall(r"[A-Za-z0-9]+", point.name))[:60] or "run"

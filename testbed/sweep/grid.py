@@ -8,11 +8,11 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testbed import units
-from testbed.errors import InputError, quote
+from testbed.base import units
+from testbed.base.errors import InputError, quote
+from testbed.base.reading import Node, read_yaml
 from testbed.experiment.settings import OPTIONS, Settings, value_in
-from testbed.reading import Node, read_yaml
-from testbed.results import regime
+from testbed.runfolder import regime
 
 FORMAT = 1
 MAX_RUNS = 10_000

@@ -5,20 +5,18 @@ from __future__ import annotations
 import fcntl
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
-from testbed import inputs, interrupts, locations
+from testbed.base import inputs, locations
 from testbed.experiment.settings import Settings
 
 _FINISHED = (0, 3)  # an invalid run has results too
 # Without the working folder on the import path, where a user's file could hide a module.
-_ENTRY = f"import sys; del sys.path[0]; from {__name__} import main; sys.exit(main())"
+_ENTRY = "import sys; del sys.path[0]; from testbed.cli.task import main; sys.exit(main())"
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
@@ -57,19 +55,3 @@ def run(settings: Settings, folder: Path, lifeline: int, copies: inputs.Record |
     message = re.sub(rf"^{re.escape(str(experiment))}:\d+: ", "", message)  # the user never saw that file
     message = message.replace(os.path.join(scratch, inputs.FOLDER), "")
     return " ".join((message if marked else message.rpartition("\n")[2]).split()) or "it gave no reason."
-
-
-def _follow(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def main() -> int:
-    from testbed.cli import main as command
-
-    # Ctrl-C comes through the lifeline, so that the run is interrupted once and can tidy up.
-    interrupts.ignore()
-    lifeline = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_follow, args=[lifeline], daemon=True).start()
-    return command.main()

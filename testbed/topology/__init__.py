@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from testbed import locations, reading
-from testbed.errors import InputError
+from testbed.base import locations, reading
+from testbed.base.errors import InputError
 from testbed.topology import folders, native, ns3, p4app, tutorials
 from testbed.topology.defaults import nonblocking, with_storage
 from testbed.topology.graph import Topology

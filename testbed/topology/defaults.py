@@ -6,7 +6,7 @@ import ipaddress
 import itertools
 from dataclasses import replace
 
-from testbed import units
+from testbed.base import units
 from testbed.topology import generators
 from testbed.topology.draft import MAX_NODES, Cable, Draft, mac_of
 from testbed.topology.graph import Host, Storage, Topology

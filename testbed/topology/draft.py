@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from testbed.errors import InputError, quote, suggest
+from testbed.base.errors import InputError, quote, suggest
 from testbed.topology.graph import Host, Link, Storage, Switch, Topology
 
 MAX_NODES = 40_000

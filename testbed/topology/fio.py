@@ -9,9 +9,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testbed import reading, units
-from testbed.errors import InputError
-from testbed.reading import Node
+from testbed.base import reading, units
+from testbed.base.errors import InputError
+from testbed.base.reading import Node
 from testbed.topology.graph import Storage
 
 _DIRECTIONS = ("read", "write")

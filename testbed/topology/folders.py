@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from testbed import reading
-from testbed.errors import InputError
+from testbed.base import reading
+from testbed.base.errors import InputError
 from testbed.topology import values
 
 _MAKE_VARIABLE = re.compile(r"^TOPO[ \t]*[:?]?=[ \t]*([^\s#$]+)[ \t]*(?:#.*)?$", re.MULTILINE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from testbed.errors import InputError, quote, suggest
+from testbed.base.errors import InputError, quote, suggest
 from testbed.topology.graph import Link, Topology
 
 

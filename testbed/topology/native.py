@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from testbed import units
-from testbed.errors import quote
-from testbed.reading import Fields, Node
-from testbed.topology import generators, names, values
+from testbed.base import units
+from testbed.base.errors import quote
+from testbed.base.reading import Fields, Node
+from testbed.topology import fio, generators, names, values
 from testbed.topology.draft import MAX_NODES, MAX_PORT, Cable, Draft, HostDraft, SwitchDraft
 from testbed.topology.graph import Storage, Topology
 
@@ -145,8 +145,6 @@ def _storage(draft: Draft, name: Node, body: Node, cable: Cable, path: Path) -> 
     fields = body.fields(("switch", "fio", "read", "write", "latency", "queue_depth", "block_size", *_CABLE))
     base = Storage()
     if "fio" in fields:
-        from testbed.topology import fio
-
         base, notes = fio.read(Path(values.existing(fields["fio"], path)), given=fields.found)
         draft.notes += notes
     storage = Storage(

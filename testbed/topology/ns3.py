@@ -14,9 +14,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed import units
-from testbed.errors import InputError
-from testbed.reading import Node
+from testbed.base import units
+from testbed.base.errors import InputError
+from testbed.base.reading import Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_LINKS, MAX_NODES, Cable, Draft, HostDraft, SwitchDraft
 from testbed.topology.graph import Topology

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from testbed import extra_keys, units
-from testbed.errors import InputError
-from testbed.reading import Fields, Node
+from testbed.base import extra_keys, units
+from testbed.base.errors import InputError
+from testbed.base.reading import Fields, Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraft, mac_of
 from testbed.topology.graph import Topology

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.topology.graph import Topology
 
 _SCALE_UP_DELAY_S = 25e-9

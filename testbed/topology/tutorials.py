@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from testbed import extra_keys, reading, units
-from testbed.errors import quote
-from testbed.reading import Fields, Node
+from testbed.base import extra_keys, reading, units
+from testbed.base.errors import quote
+from testbed.base.reading import Fields, Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraft
 from testbed.topology.graph import Topology

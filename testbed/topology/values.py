@@ -7,9 +7,9 @@ import os
 import re
 from pathlib import Path
 
-from testbed import inputs, units
-from testbed.errors import InputError, quote
-from testbed.reading import Node
+from testbed.base import inputs, units
+from testbed.base.errors import InputError, quote
+from testbed.base.reading import Node
 
 MIN_RATE_BPS, MAX_RATE_BPS = 10e3, 1e15
 MIN_BUFFER_BYTES, MAX_BUFFER_BYTES = 4096, 2**30

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from testbed import reading, units
-from testbed.errors import InputError
+from testbed.base import reading, units
+from testbed.base.errors import InputError
 from testbed.workload.model import Model, parse_experts
 from testbed.workload.options import DTYPE_BYTES, MAX_RANKS, WorkloadOptions, parse_grad_dtype
 from testbed.workload.training import Framework, Request, Residency

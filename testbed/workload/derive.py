@@ -6,8 +6,8 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 
-from testbed import units
-from testbed.errors import InputError
+from testbed.base import units
+from testbed.base.errors import InputError
 from testbed.workload import memory, zero
 from testbed.workload.blocks import Blocks
 from testbed.workload.layout import Groups

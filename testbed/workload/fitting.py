@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload import memory
 from testbed.workload.gpus import GPUS
 from testbed.workload.layout import Layout, check, divisors, tensor_sizes

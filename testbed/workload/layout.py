@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload.model import Model
 from testbed.workload.options import AXES, MAX_RANKS
 

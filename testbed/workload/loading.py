@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 
-from testbed import locations
+from testbed.base import locations
 from testbed.workload import deepspeed, derive, fitting, micro, model_file, traces
 from testbed.workload.gpus import GPUS
 from testbed.workload.operations import Cluster, Compute, Workload

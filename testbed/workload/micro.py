@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload.operations import (
     Axis,
     Cluster,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from testbed import units
-from testbed.errors import InputError
+from testbed.base import units
+from testbed.base.errors import InputError
 
 MAX_LAYERS = 4096
 MAX_EXPERTS = 2**14

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from testbed import locations, reading, units
-from testbed.errors import InputError
+from testbed.base import locations, reading, units
+from testbed.base.errors import InputError
 from testbed.workload import huggingface
 from testbed.workload.model import (
     Experts,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from testbed import units
-from testbed.errors import InputError, quote
-from testbed.options import option
+from testbed.base import units
+from testbed.base.errors import InputError, quote
+from testbed.base.options import option
 from testbed.workload.gpus import GPUS
 from testbed.workload.model import MAX_LAYERS, parse_mtp_layers
 

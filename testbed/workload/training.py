@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Layout, check, split_layers
 from testbed.workload.model import Model, Weights

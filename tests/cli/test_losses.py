@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import testbed
+from testbed import program as compiling
 from testbed.cli.main import main
 from testbed.engine import build
-from testbed.program import __main__ as compiling
 
 SMALL = "--clock virtual --model incast --size 100kB"
 
@@ -64,7 +64,7 @@ def test_a_report_that_does_not_fit_leaves_the_run_incomplete_until_it_is_writte
 
 def test_reading_takes_memory_for_the_file_and_not_for_the_limit():
     Path("file").write_bytes(bytes(5_000_000))
-    code = "import pathlib, testbed.reading as r; print(len(r.read_bytes(pathlib.Path('file'), 2**30)))"
+    code = "import pathlib, testbed.base.reading as r; print(len(r.read_bytes(pathlib.Path('file'), 2**30)))"
     assert limited(resource.RLIMIT_AS, 2**29, "-c", code).stdout == "5000000\n"
 
 

@@ -93,7 +93,7 @@ def test_list_names_the_presets(capsys):
 
 
 def test_doctor_says_what_is_missing(capsys, monkeypatch):
-    monkeypatch.setattr("testbed.program.compiler.command", lambda: None)
+    monkeypatch.setattr("testbed.p4.frontend.compiler.command", lambda: None)
     assert main(["doctor"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"--clock virtual ready", "--p4 your.p4 needs: p4c"} <= set(lines)

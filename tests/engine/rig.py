@@ -13,7 +13,7 @@ from testbed.engine.network import Network
 from testbed.engine.options import TransportOptions
 from testbed.engine.transport import Transport
 from testbed.engine.tuning import tune
-from testbed.plan.job import Flow
+from testbed.job import Flow
 from testbed.topology.graph import Host, Link, Switch, Topology
 
 RATE_BPS = 8e9  # a byte each nanosecond

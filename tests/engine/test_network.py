@@ -5,13 +5,13 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap
 
-from testbed import program
-from testbed.control.local import LocalClient
-from testbed.control.plane import ControlPlane
-from testbed.control.thresholds import Queues
-from testbed.program.options import ProgramOptions, Threshold
-from testbed.switchd.fleet import Fleet
-from testbed.switchd.local import LocalStub
+from testbed.p4.loading import load_programs
+from testbed.p4.options import ProgramOptions, Threshold
+from testbed.p4runtime.client.local import LocalClient
+from testbed.p4runtime.client.plane import ControlPlane
+from testbed.p4runtime.client.thresholds import Queues
+from testbed.p4runtime.server.fleet import Fleet
+from testbed.p4runtime.server.local import LocalStub
 from tests.engine.rig import NS, US, Wire, star
 
 TOPOLOGY = star(4)
@@ -33,7 +33,7 @@ def build():
         fleets.append(fleet := Fleet(TOPOLOGY, wires, seed, lambda: 0))
         options = ProgramOptions(ecn_min=Threshold(0.5), ecn_max=Threshold(0.5))
         clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), 1)}
-        programs = program.load(options, TOPOLOGY, "dcqcn")
+        programs = load_programs(options, TOPOLOGY, "dcqcn")
         plane = ControlPlane(TOPOLOGY, programs, clients, Queues(wires.__getitem__), fleet)
         plane.set_up()
         fleet.network.read_p4 = lambda: plane.decoder().decode(plane.poll(0, final=True)).ports

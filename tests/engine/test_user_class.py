@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from testbed.base.errors import InputError, RunError
 from testbed.engine.header import parse_header
 from testbed.engine.options import TransportOptions
-from testbed.errors import InputError, RunError
 from testbed.experiment.settings import Settings
 from tests.damage import damaged
 from tests.engine.rig import NS, RATE_BPS, US, Pair, back_to_back, finish, is_data, marked, psn_of

@@ -8,19 +8,19 @@ import time
 
 import pytest
 
-from testbed import program
-from testbed.control.hosts import next_hop_mac
-from testbed.control.local import LocalClient
-from testbed.control.plane import ControlPlane
-from testbed.control.thresholds import Queues
 from testbed.engine.options import TransportOptions
 from testbed.engine.tuning import tune
 from testbed.engine.wall import Card, RoceHost, SwitchDriver
-from testbed.fabric import linux, sandbox
-from testbed.plan.job import Flow
-from testbed.program.options import ProgramOptions
-from testbed.switchd.fleet import Fleet
-from testbed.switchd.local import LocalStub
+from testbed.job import Flow
+from testbed.live.fabric import linux, sandbox
+from testbed.p4.loading import load_programs
+from testbed.p4.options import ProgramOptions
+from testbed.p4runtime.client.local import LocalClient
+from testbed.p4runtime.client.plane import ControlPlane
+from testbed.p4runtime.client.thresholds import Queues
+from testbed.p4runtime.server.fleet import Fleet
+from testbed.p4runtime.server.local import LocalStub
+from testbed.topology.neighbours import next_hop_mac
 from tests.engine.rig import Wire, star
 
 pytestmark = pytest.mark.live
@@ -44,7 +44,7 @@ def transfer(mtu_of_h2, limit_s, _outside):
     fleet, driver = cables(mtu_of_h2)
     driver.start()
     clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), 1)}
-    programs = program.load(ProgramOptions(), TOPOLOGY, "dcqcn")
+    programs = load_programs(ProgramOptions(), TOPOLOGY, "dcqcn")
     ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__), fleet).set_up()
     flows = [Flow("h1", "h2", 50_000)]
     tuning = tune(TransportOptions(), TOPOLOGY, WIRES, flows, wall_clock=True)

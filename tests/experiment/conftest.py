@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 import testbed
-from testbed import locations, report
+from testbed import report
+from testbed.base import locations
 
 
 @pytest.fixture

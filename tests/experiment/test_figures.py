@@ -9,11 +9,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import testbed
-from testbed import locations, report
+from testbed import report
+from testbed.base import locations
+from testbed.base.errors import RunError
 from testbed.engine import network
-from testbed.errors import RunError
-from testbed.report import network as pictures
 from testbed.report import pages
+from testbed.report.charts import network as pictures
 from tests.plan.playing import planned
 
 SMALL = {"model": "allreduce", "size": "4MB"}

@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 
 import testbed
-from testbed import locations, program
+from testbed.base import locations
+from testbed.base.errors import InputError, RunError
 from testbed.cli.main import main
-from testbed.errors import InputError, RunError
+from testbed.p4.finding import find_program
 from tests.plan.playing import planned
 
 TESTS = Path(__file__).parents[1]
@@ -123,23 +124,23 @@ def exercise(virtual):
         ' "links": [["h1", "s1-p1"], ["h2", "s1-p2"]]}',
         wall_p4=(locations.bundled("p4src") / "fabric.p4").read_text(),
         solution__wall_p4=(locations.bundled("p4src") / "spray.p4").read_text(),
-        build__wall_json=(TESTS / "program" / "data" / "tutorial.json").read_text(),
-        build__wall_p4info_txtpb=(TESTS / "program" / "data" / "tutorial.p4info.txtpb").read_text(),
+        build__wall_json=(TESTS / "p4" / "data" / "tutorial.json").read_text(),
+        build__wall_p4info_txtpb=(TESTS / "p4" / "data" / "tutorial.p4info.txtpb").read_text(),
     )
     return lambda **settings: virtual(**SMALL, topo="lab", **settings)
 
 
 def test_a_build_runs_only_while_it_is_newer_than_its_source(exercise, virtual):
-    assert exercise().summary["programs"] == [program.find("lab/build/wall.json").digest]
+    assert exercise().summary["programs"] == [find_program("lab/build/wall.json").digest]
     os.utime("lab/build/wall.json", (0, 0))
     run = exercise()
     assert (
-        run.summary["programs"] == virtual(run.folder).summary["programs"] == [program.find("fabric").digest]
+        run.summary["programs"] == virtual(run.folder).summary["programs"] == [find_program("fabric").digest]
     )
 
 
 def test_a_solution_takes_the_place_of_the_exercises_program(exercise):
-    assert exercise(p4="lab/solution/wall.p4").summary["programs"] == [program.find("spray").digest]
+    assert exercise(p4="lab/solution/wall.p4").summary["programs"] == [find_program("spray").digest]
 
 
 @pytest.mark.parametrize("module", ["random", "numpy.random"])

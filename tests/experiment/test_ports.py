@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from testbed import topology
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.topology import simai
 from tests.plan.playing import planned
 
@@ -26,7 +26,7 @@ def dual(hosts_per_leaf=2, planes=1):
 
 @pytest.mark.parametrize(("hosts_per_leaf", "p4"), [(2, "fabric"), (2, "tutorial"), (40, "fabric")])
 def test_a_pairs_channels_fill_both_links_of_separate_planes(virtual, hosts_per_leaf, p4):
-    program = Path(__file__).parents[1] / "program" / "data" / "tutorial.json" if p4 == "tutorial" else p4
+    program = Path(__file__).parents[1] / "p4" / "data" / "tutorial.json" if p4 == "tutorial" else p4
     run = virtual(topo=dual(hosts_per_leaf, planes=2), model="permutation", size="8MB", p4=program, cc="none")
     least_s = 8e6 * WIRE_BYTE * 8 / 400e9
     assert least_s < run.plan["predicted"]["ideal_iteration_s"] <= run.summary["predicted_iteration_s"]

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
+from testbed.base.options import options_of
 from testbed.experiment.settings import GROUPS, OPTIONS, Settings
-from testbed.options import options_of
 from tests.damage import damaged
 
 FILE = Path(__file__).parent / "fixtures" / "experiment.yaml"

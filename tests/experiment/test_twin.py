@@ -11,7 +11,7 @@ from testbed.cli.main import main
 from testbed.experiment import session, twin
 from testbed.experiment.prepare import prepare
 from testbed.experiment.settings import Settings
-from testbed.experiment.virtual.clock import Clock
+from testbed.virtual.clock import Clock
 
 INCAST = ["--clock", "virtual", "--model", "incast", "--size", "8MiB"]
 

@@ -10,7 +10,8 @@ from scapy.contrib.roce import BTH
 from scapy.utils import rdpcap
 
 import testbed
-from testbed import locations, report
+from testbed import report
+from testbed.base import locations
 
 EXAMPLES = locations.bundled("examples")
 INCAST = {"model": "incast", "size": "16MiB", "scale": 1}

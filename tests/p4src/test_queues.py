@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import pytest
 
-from testbed import program
-from testbed.control.local import LocalClient
-from testbed.control.plane import ControlPlane
-from testbed.control.thresholds import Queues
-from testbed.program.options import ProgramOptions, Threshold
-from testbed.switchd.fleet import Fleet
-from testbed.switchd.local import LocalStub
-from tests.control.test_plane import STAR
+from testbed.p4.loading import load_programs
+from testbed.p4.options import ProgramOptions, Threshold
+from testbed.p4runtime.client.local import LocalClient
+from testbed.p4runtime.client.plane import ControlPlane
+from testbed.p4runtime.client.thresholds import Queues
+from testbed.p4runtime.server.fleet import Fleet
+from testbed.p4runtime.server.local import LocalStub
+from tests.p4runtime.client.test_plane import STAR
 
 BUFFER, FRAME_BYTES = 100, 1000
 
@@ -35,7 +35,7 @@ def burst(frames, p4=None, **options):
     wires = {link: Wire(8e6 if link.a == "h3" else 1e12) for link in STAR.links}
     with closing(Fleet(STAR, wires, 1, lambda: 0)) as fleet:
         clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), STAR.switches[0].id)}
-        programs = program.load(ProgramOptions(p4=p4, **options), STAR)
+        programs = load_programs(ProgramOptions(p4=p4, **options), STAR)
         plane = ControlPlane(STAR, programs, clients, Queues(wires.get), fleet)
         plane.set_up()
         for position, each in enumerate(frames):

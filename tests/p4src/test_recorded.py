@@ -10,7 +10,7 @@ import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
 from scapy.layers.l2 import Ether
 
-from testbed import program
+from testbed.p4.finding import find_program
 from testbed.stf import runner, script
 
 RECORDING = Path(__file__).with_name("recorded.json")
@@ -68,7 +68,7 @@ PACKETS = {
 def observe(name, switch):
     sends = [f"packet 1 {bytes(packet).hex()}" for packet in PACKETS.values()]
     lines = script.parse("\n".join([ENTRIES, *sends, *(f"counter_read {cell}" for cell in CELLS)]))
-    result = runner.run(program.find(name).json, lines, switch)
+    result = runner.run(find_program(name).json, lines, switch)
     sent = {
         title: [[port, without_times(data, len(packet)).hex()] for port, data in exchange.sent]
         for (title, packet), exchange in zip(PACKETS.items(), result.exchanges, strict=True)

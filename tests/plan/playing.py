@@ -5,11 +5,12 @@ import itertools
 import math
 from collections import Counter, deque
 
-from testbed import plan, topology
-from testbed.agent.runner import Runner
+from testbed import topology
 from testbed.experiment.prepare import make_plan
 from testbed.experiment.settings import Settings
-from testbed.plan.job import Scale
+from testbed.job import Scale
+from testbed.plan.lower.lowering import lower
+from testbed.runner.steps import Runner
 from testbed.topology.routes import Routes, flow_hash
 
 
@@ -105,7 +106,7 @@ class FluidWorld:
 def play(the_plan, packets=None, slowdown=1000.0):
     """Runs a plan at true size, or shrunk to so many packets in all."""
     scale = max(1.0, the_plan.load.packets / packets) if packets else 1.0
-    return FluidWorld(plan.lower(the_plan, Scale(scale, slowdown)), the_plan.topology).play()
+    return FluidWorld(lower(the_plan, Scale(scale, slowdown)), the_plan.topology).play()
 
 
 def star(servers, gpus=1):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.plan import collectives
+from testbed.plan.collectives import algorithms
 from testbed.plan.options import ALGORITHMS
 
 
@@ -62,7 +62,7 @@ def test_every_algorithm_gives_each_collectives_true_result(algorithm, layout, c
     root = seed % count
 
     def run(kind):
-        schedule = collectives.schedule(kind, algorithm, layout, root, chunks)
+        schedule = algorithms.schedule(kind, algorithm, layout, root, chunks)
         start = values(count, schedule.blocks)
         return schedule, start, execute(schedule, start)
 
@@ -86,33 +86,33 @@ def test_every_algorithm_gives_each_collectives_true_result(algorithm, layout, c
 @pytest.mark.parametrize("count", [*range(1, 20), 65, 100])
 @pytest.mark.parametrize("algorithm", ["ring", "tree", "halving-doubling"])
 def test_all_reduce_is_right_and_sends_the_least_total_at_every_size(algorithm, count):
-    schedule = collectives.schedule("all_reduce", algorithm, apart(count), 0, 2)
+    schedule = algorithms.schedule("all_reduce", algorithm, apart(count), 0, 2)
     start = values(count, schedule.blocks)
     assert (execute(schedule, start) == start.sum(axis=0)).all()
     odd_bytes = 1_000_003
     assert (
-        sent_by(schedule, collectives.even_edges(odd_bytes, schedule.blocks)).total()
+        sent_by(schedule, algorithms.even_edges(odd_bytes, schedule.blocks)).total()
         == 2 * (count - 1) * odd_bytes
     )
 
 
 @pytest.mark.parametrize("algorithm", ["ring", "halving-doubling", "direct", "hierarchical"])
 def test_all_reduce_sends_one_and_a_half_times_the_buffer_on_four_ranks(algorithm):
-    schedule = collectives.schedule("all_reduce", algorithm, ((0, 1), (2, 3)))
-    assert sent_by(schedule, collectives.even_edges(1_000_000, schedule.blocks)) == dict.fromkeys(
+    schedule = algorithms.schedule("all_reduce", algorithm, ((0, 1), (2, 3)))
+    assert sent_by(schedule, algorithms.even_edges(1_000_000, schedule.blocks)) == dict.fromkeys(
         range(4), 1_500_000
     )
 
 
 def test_no_rank_of_a_double_tree_sends_more_than_twice_the_buffer():
-    schedule = collectives.schedule("all_reduce", "tree", apart(32), 0, 4)
-    assert max(sent_by(schedule, collectives.even_edges(800, schedule.blocks)).values()) == 1600
+    schedule = algorithms.schedule("all_reduce", "tree", apart(32), 0, 4)
+    assert max(sent_by(schedule, algorithms.even_edges(800, schedule.blocks)).values()) == 1600
 
 
 def test_a_skewed_all_to_all_sends_each_member_its_share_and_gets_it_back():
-    schedule = collectives.schedule("all_to_all", "ring", apart(3))
+    schedule = algorithms.schedule("all_to_all", "ring", apart(3))
     there, back = (
-        collectives.all_to_all_edges(1000, 3, (0.5, 0.3, 0.2), returning) for returning in (False, True)
+        algorithms.all_to_all_edges(1000, 3, (0.5, 0.3, 0.2), returning) for returning in (False, True)
     )
     assert sent_by(schedule, there) == {0: 500, 1: 700, 2: 800}
     assert sent_by(schedule, back) == {0: 1000, 1: 600, 2: 400}
@@ -120,4 +120,4 @@ def test_a_skewed_all_to_all_sends_each_member_its_share_and_gets_it_back():
 
 def test_bus_factors_are_those_of_nccl_tests():
     kinds = "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"
-    assert [collectives.bus_factor(kind, 8) for kind in kinds] == [1.75, 0.875, 0.875, 0.875, 1]
+    assert [algorithms.bus_factor(kind, 8) for kind in kinds] == [1.75, 0.875, 0.875, 0.875, 1]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from testbed.plan import dispatch
+from testbed.plan.collectives import dispatch
 from testbed.workload.operations import Routing
 from tests.plan.playing import planned, play
 

@@ -1,8 +1,8 @@
 import pytest
 
 from testbed import topology
-from testbed.errors import InputError
-from testbed.plan.placement import place
+from testbed.base.errors import InputError
+from testbed.plan.place.placement import place
 from testbed.workload.operations import Workload
 
 

@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from testbed import plan
-from testbed.errors import InputError
-from testbed.plan import lowering
-from testbed.plan.job import Scale
+from testbed.base.errors import InputError
+from testbed.job import Scale
+from testbed.plan.lower import lowering
+from testbed.plan.lower.lowering import lower
 from tests.plan.playing import planned, play
 
 
@@ -26,11 +26,11 @@ def real_bytes(the_plan):
 
 
 def test_at_true_size_every_real_byte_is_sent(main_job):
-    assert pair_bytes(plan.lower(main_job, Scale(1, 1))) == real_bytes(main_job)
+    assert pair_bytes(lower(main_job, Scale(1, 1))) == real_bytes(main_job)
 
 
 def test_a_shrunk_job_keeps_the_traffic_matrix_and_the_flows(main_job):
-    job, coarser = (plan.lower(main_job, Scale(scale, 1)) for scale in (6000, 12000))
+    job, coarser = (lower(main_job, Scale(scale, 1)) for scale in (6000, 12000))
     expected = {pair: size / 6000 for pair, size in real_bytes(main_job).items()}
     assert pair_bytes(job) == pytest.approx(expected, abs=4)
     assert set(job.flows) == set(coarser.flows)
@@ -38,7 +38,7 @@ def test_a_shrunk_job_keeps_the_traffic_matrix_and_the_flows(main_job):
 
 
 def test_shrunk_gradients_travel_in_messages_of_about_sixty_packets(main_job):
-    job = plan.lower(main_job, Scale(6000, 30000))
+    job = lower(main_job, Scale(6000, 30000))
     sizes = sorted(
         s.size_bytes for s in job.steps if s.size_bytes and job.activities[s.activity].category == "dp"
     )
@@ -47,7 +47,7 @@ def test_shrunk_gradients_travel_in_messages_of_about_sixty_packets(main_job):
 
 
 def test_a_job_shrunk_to_a_few_packets_fails_the_grain_check(main_job):
-    grain = plan.lower(main_job, Scale(1e7, 1e7)).grain
+    grain = lower(main_job, Scale(1e7, 1e7)).grain
     assert not grain.holds and grain.short_share == 1
 
 
@@ -82,16 +82,16 @@ def test_the_real_time_does_not_depend_on_the_slowdown():
 
 
 def test_each_size_of_a_sweep_stays_an_activity_of_its_own():
-    job = plan.lower(planned(topo="leafspine", model="allreduce", size="1MiB..8MiB"), Scale(100, 100))
+    job = lower(planned(topo="leafspine", model="allreduce", size="1MiB..8MiB"), Scale(100, 100))
     assert [a.size_bytes >> 20 for a in job.activities if a.kind] == [1, 2, 4, 8]
 
 
 def test_too_many_steps_are_merged_even_at_true_size_or_else_refused(monkeypatch):
     the_plan = planned(topo="fattree", model="allreduce", size="16MiB")
     monkeypatch.setattr(lowering, "USUAL_STEPS", 200)
-    job = plan.lower(the_plan, Scale(1, 1))
+    job = lower(the_plan, Scale(1, 1))
     assert len(job.steps) < 300 and "merged" in job.notes[0]
     assert pair_bytes(job) == real_bytes(the_plan)
     monkeypatch.setattr(lowering, "MOST_STEPS", 10)
     with pytest.raises(InputError, match="a run can hold 10"):
-        plan.lower(the_plan, Scale(1, 1))
+        lower(the_plan, Scale(1, 1))

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 
 from testbed import topology
-from testbed.errors import InputError
-from testbed.plan.placement import place
+from testbed.base.errors import InputError
+from testbed.plan.place.placement import place
 from testbed.workload.operations import Workload
 from tests.damage import damaged
 

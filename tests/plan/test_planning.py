@@ -6,10 +6,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.plan import planning
+from testbed.plan.document import describe
 from testbed.plan.options import ALGORITHMS, PlanOptions
-from testbed.plan.tenants import Tenant
+from testbed.plan.place.tenants import Tenant
 from testbed.workload.operations import Collective, Compute, Receive, Send, Workload
 from tests.plan.playing import planned, play, star
 
@@ -37,7 +38,7 @@ def collective(kind="all_reduce", after=()):
 
 
 def test_the_main_job_sends_what_the_formulas_give():
-    document = planned(topo="leafspine", model="llama70b").to_json()
+    document = describe(planned(topo="leafspine", model="llama70b"))
     activation_bytes, micro_batches, parameters = 8192 * 8192 * 2, 8, 70_553_706_496
     assert document["model"]["parameters"] == parameters
     assert document["bytes_sent"]["pp"] == 2 * micro_batches * 4 * activation_bytes
@@ -68,7 +69,7 @@ def test_traffic_does_not_depend_on_compute_times_or_the_transport():
 
 
 def test_a_ring_leaves_each_server_once():
-    document = planned(topo="leafspine", model="gpt2", dp=16, zero=0, dtype="fp32").to_json()
+    document = describe(planned(topo="leafspine", model="gpt2", dp=16, zero=0, dtype="fp32"))
     share = 2 * 15 / 16 * 4 * 124_439_808
     assert document["traffic_matrix"] == {
         "h1": {"h2": pytest.approx(share)},
@@ -116,7 +117,7 @@ def test_a_job_inside_one_server_says_that_the_fabric_is_idle():
 
 def test_a_plan_survives_pickling():
     the_plan = planned(topo="leafspine", model="gpt2", checkpoint="async")
-    assert pickle.loads(pickle.dumps(the_plan)).to_json() == the_plan.to_json()
+    assert describe(pickle.loads(pickle.dumps(the_plan))) == describe(the_plan)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from testbed.plan import fluid, prediction
+from testbed.plan.predict import fluid, prediction
 from tests.plan.playing import planned, play
 
 GOODPUT = 400e9 / 8 * 4096 / 4154  # bytes of RoCE payload a second

@@ -3,10 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from testbed import plan, topology
-from testbed.errors import InputError
-from testbed.plan import scaling
-from testbed.plan.job import Scale
+from testbed import topology
+from testbed.base.errors import InputError
+from testbed.job import Scale
+from testbed.plan import planning, scaling
+from testbed.plan.lower.lowering import lower
 from testbed.workload.options import WorkloadOptions
 from tests.plan.playing import planned
 
@@ -42,23 +43,25 @@ def test_virtual_time_is_true_size_up_to_400_million_packets_and_then_shrinks_no
 
 
 def test_a_buffer_changes_smoothly_from_its_real_bytes_to_its_packets(large):
-    job, link = plan.lower(large, Scale(1000, 1)), large.topology.links[0]
+    job, link = lower(large, Scale(1000, 1)), large.topology.links[0]
     packets = [scaling.link(link, replace(job, scale=Scale(1.01**n, 1))).buffer_packets for n in range(500)]
     assert (packets[0], packets[69], packets[-1]) == (504, round(504 / 1.01**69), 504)
     assert max(abs(after / before - 1) for before, after in itertools.pairwise(packets)) < 0.02
 
 
 def test_at_true_size_a_link_is_slower_and_longer_with_the_same_buffer(large):
-    job = replace(plan.lower(large, Scale(1000, 1)), scale=Scale(1, 1000))
+    job = replace(lower(large, Scale(1000, 1)), scale=Scale(1, 1000))
     assert scaling.link(large.topology.links[0], job) == scaling.EmulatedLink(400e6, 1e-3, 2**21 // 4154)
 
 
 def test_emulated_rates_and_delays_stay_as_the_file_gives_them():
     fabric = topology.load("leafspine")
     links = tuple(replace(link, rate_bps=5e6, delay_s=0.002) for link in fabric.links)
-    the_plan = plan.make(WorkloadOptions(model="gpt2"), replace(fabric, links=links, rates_are_emulated=True))
+    the_plan = planning.make(
+        WorkloadOptions(model="gpt2"), replace(fabric, links=links, rates_are_emulated=True)
+    )
     for scale in scaling.for_wall_clock(the_plan, 40, 6000), scaling.for_virtual_clock(the_plan, 50):
-        emulated = scaling.link(links[0], plan.lower(the_plan, scale))
+        emulated = scaling.link(links[0], lower(the_plan, scale))
         assert scale.bytes > 1 and (emulated.rate_bps, emulated.delay_s) == (5e6, 0.002)
 
 

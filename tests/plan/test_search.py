@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from testbed import plan, topology
-from testbed.errors import InputError
-from testbed.plan import search
+from testbed import topology
+from testbed.base.errors import InputError
+from testbed.plan import planning, search
+from testbed.plan.document import describe
 from testbed.plan.options import PlanOptions
 from testbed.workload.options import WorkloadOptions
 
@@ -21,7 +22,7 @@ def test_layouts_are_ranked_on_one_batch_and_their_flags_repeat_the_prediction()
         assert candidate.flags.startswith("--tp 8 ") and candidate.flags.endswith("--global-batch 8")
         assert candidate.settings["pp"] * candidate.settings["dp"] == 8
         assert candidate.memory_bytes < 80 * 2**30
-    best = plan.make(replace(options, **found[0].settings), topology.load("leafspine")).to_json()
+    best = describe(planning.make(replace(options, **found[0].settings), topology.load("leafspine")))
     assert best["memory"]["fits"]
     assert best["predicted"]["ideal_iteration_s"] == pytest.approx(found[0].iteration_s, rel=0.03)
     assert found[0].flags in search.table(found).splitlines()[1]

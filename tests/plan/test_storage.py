@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.plan import fio
+from testbed.plan.document import describe
 from tests.plan.playing import planned, play
 
 GPT2_BYTES = 14 * 124_439_808
@@ -22,7 +23,7 @@ def stored(result, category):
 
 
 def test_a_checkpoint_of_llama_8b_is_mlperfs_size_even_when_none_is_written():
-    assert planned(model="llama8b").to_json()["checkpoint"]["bytes"] / 2**30 == pytest.approx(104.7, abs=0.05)
+    assert describe(planned(model="llama8b"))["checkpoint"]["bytes"] / 2**30 == pytest.approx(104.7, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_a_gathered_checkpoint_crosses_the_fabric_to_rank_0_and_then_to_one_node
 
 
 def test_a_synchronous_checkpoint_stalls_for_its_bytes_over_the_drives_rate():
-    cost = gpt2(checkpoint_every=2, iterations=5).to_json()["checkpoint"]
+    cost = describe(gpt2(checkpoint_every=2, iterations=5))["checkpoint"]
     assert (cost["mode"], cost["count"], cost["requests"]) == ("sync", 2, 64 * 26)
     assert cost["lost_s"] == pytest.approx(2 * GPT2_BYTES / 40e9, rel=0.01)
 

@@ -3,7 +3,8 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
+from testbed.plan.document import describe
 from tests.damage import damaged
 from tests.plan.playing import planned, play
 
@@ -20,7 +21,7 @@ def test_two_jobs_share_a_bottleneck_and_each_has_its_own_time(tmp_path):
         (tmp_path / name).write_text(text)
     text = "model: allreduce\nsize: 1GB\nplacement: theirs\n"
     the_plan = with_job(tmp_path, text, size="3GB", placement=tmp_path / "ours")
-    jobs = the_plan.to_json()["jobs"]
+    jobs = describe(the_plan)["jobs"]
     assert jobs["other"]["traffic_matrix"] == {"h2": {"h6": 10**9}, "h6": {"h2": 10**9}}
     result = play(the_plan)
     # Each gets half of the link until the smaller is done.
@@ -60,4 +61,4 @@ def test_a_wrong_job_is_refused(text, settings, message, tmp_path):
 )
 def test_a_damaged_job_file_is_refused_or_planned(text, tmp_path_factory):
     with suppress(InputError):
-        assert len(with_job(tmp_path_factory.getbasetemp(), text).to_json()["jobs"]) == 2
+        assert len(describe(with_job(tmp_path_factory.getbasetemp(), text))["jobs"]) == 2

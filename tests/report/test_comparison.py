@@ -2,9 +2,9 @@ import pytest
 
 from testbed.cli.main import main
 from testbed.report import groups, statistics
-from testbed.results.records import Finding, InBandRecord, Outcome
+from testbed.runfolder.records import Finding, InBandRecord, Outcome
+from tests.analysis import by_hand
 from tests.report.browser import needs_chromium, open_page
-from tests.results import by_hand
 
 # Student's sleep data, with the intervals that R's t.test gives for them.
 FIRST = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]

@@ -9,10 +9,10 @@ import pytest
 
 from testbed import report
 from testbed.cli.main import main
-from testbed.report import timeline, timing
-from testbed.results.records import FaultRecord, InBandRecord, UserSample
+from testbed.report.charts import timeline, timing
+from testbed.runfolder.records import FaultRecord, InBandRecord, UserSample
+from tests.analysis import by_hand
 from tests.report.browser import needs_chromium, open_page
-from tests.results import by_hand
 
 NAME = '</script><img src=x onerror="console.log(1)"><a href="x">$\\b$</a>'
 

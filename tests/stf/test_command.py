@@ -5,7 +5,7 @@ import pytest
 from testbed.cli.main import main
 
 HERE = Path(__file__).parent
-PROGRAM = str(HERE.parent / "switchd" / "programs" / "entities.json")
+PROGRAM = str(HERE.parent / "p4runtime" / "server" / "programs" / "entities.json")
 ROUTE = "add by_exact b:5 forward(port:2)\n"
 FRAME = "01 00000000 0005 00"
 both_switches = pytest.mark.parametrize("switch", ["embedded", pytest.param("bmv2", marks=pytest.mark.bmv2)])

@@ -1,7 +1,7 @@
 import pytest
 
-from testbed.codegen.entries import Call, Exact, Lpm, Range, Ternary
-from testbed.errors import InputError
+from testbed.base.errors import InputError
+from testbed.p4.ir.entries import Call, Exact, Lpm, Range, Ternary
 from testbed.stf import script
 from testbed.stf.names import Field, Names, Table, pick
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.stf import script
 from testbed.stf.script import Add, Call, CheckCounter, Command, Expect, Packet, SetDefault
 

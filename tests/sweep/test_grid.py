@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import given
 
-from testbed import locations
-from testbed.errors import InputError
+from testbed.base import locations
+from testbed.base.errors import InputError
 from testbed.experiment.settings import Settings
 from testbed.sweep import folder, grid
 from tests.damage import damaged

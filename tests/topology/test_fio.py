@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 from testbed import topology
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.topology import fio
 from testbed.topology.graph import Storage
 from tests.damage import damaged

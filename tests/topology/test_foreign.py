@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from testbed import topology
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.topology import simai
 from testbed.topology.routes import Routes
 from tests.damage import damaged

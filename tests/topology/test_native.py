@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from testbed import topology
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.topology import names
 from testbed.topology.graph import Storage
 from testbed.topology.routes import UDP, Routes, flow_hash

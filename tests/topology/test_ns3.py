@@ -1,7 +1,9 @@
 import pytest
 
-from testbed import plan, topology
-from testbed.errors import InputError
+from testbed import topology
+from testbed.base.errors import InputError
+from testbed.plan import planning
+from testbed.plan.document import describe
 from testbed.workload.options import WorkloadOptions
 
 HPCC = """\
@@ -61,7 +63,7 @@ def test_a_wrong_file_is_refused(tmp_path, text, message):
 
 def test_gpus_without_nvlink_talk_through_the_fabric_whatever_the_header_says(tmp_path):
     fabric = loaded(tmp_path, f"5 4 0 1 4 H100\n4\n{GPU_LINKS}")
-    matrix = plan.make(WorkloadOptions("allreduce", size=(4000,)), fabric).to_json()["traffic_matrix"]
+    matrix = describe(planning.make(WorkloadOptions("allreduce", size=(4000,)), fabric))["traffic_matrix"]
     assert len({host.server for host in fabric.hosts}) == 4
     assert sum(sum(row.values()) for row in matrix.values()) == 2 * 3 * 4000
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from tests.damage import damaged
 from tests.workload.helpers import LEAFSPINE, buffers, bytes_sent, collectives, load, write_json
 

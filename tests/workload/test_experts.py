@@ -1,6 +1,6 @@
 import pytest
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.plan import planning
 from testbed.workload.options import parse_grad_dtype, parse_recompute
 from tests.workload.helpers import buffers, bytes_sent, collectives, compute_s, load

@@ -1,7 +1,8 @@
 import pytest
 
-from testbed import plan, topology
-from testbed.errors import InputError
+from testbed import topology
+from testbed.base.errors import InputError
+from testbed.plan import planning
 from testbed.workload.options import WorkloadOptions, parse_sizes
 from tests.workload.helpers import LEAFSPINE, load
 
@@ -9,7 +10,7 @@ HOSTS = [f"h{number}" for number in range(1, 9)]
 
 
 def matrix(model, seed=1, size=(8000,)):
-    found = plan.make(
+    found = planning.make(
         WorkloadOptions(model, size=size), topology.load("leafspine"), seed=seed
     ).traffic_matrix()
     return {

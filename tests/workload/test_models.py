@@ -5,8 +5,8 @@ import re
 import pytest
 from hypothesis import given
 
-from testbed import locations
-from testbed.errors import InputError
+from testbed.base import locations
+from testbed.base.errors import InputError
 from testbed.workload import model_file
 from testbed.workload.huggingface.families import FAMILIES, MULTIMODAL
 from tests.damage import damaged

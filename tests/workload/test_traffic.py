@@ -4,9 +4,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from testbed import plan
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.plan import planning
+from testbed.plan.document import describe
 from testbed.workload import schedule
 from testbed.workload.operations import Cluster, Collective, Compute, Send
 from testbed.workload.options import WorkloadOptions, parse_rank_order
@@ -64,8 +64,8 @@ def test_full_recomputation_repeats_the_forward_collectives_and_selective_does_n
 
 
 def test_gpt2_sends_the_payload_measured_with_pytorch_ddp():
-    made = plan.make(WorkloadOptions("gpt2", dp=4, zero=0, dtype="fp32"), None)
-    assert made.to_json()["bytes_sent"] == {"tp": 0, "pp": 0, "dp": 2_986_555_392, "cp": 0, "ep": 0}
+    made = planning.make(WorkloadOptions("gpt2", dp=4, zero=0, dtype="fp32"), None)
+    assert describe(made)["bytes_sent"] == {"tp": 0, "pp": 0, "dp": 2_986_555_392, "cp": 0, "ep": 0}
 
 
 @pytest.mark.parametrize("overlap", [True, False])

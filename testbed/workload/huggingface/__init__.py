@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from testbed import locations, units
-from testbed.errors import InputError, quote
+from testbed.base import locations, units
+from testbed.base.errors import InputError, quote
 from testbed.workload.huggingface.config import Config
 from testbed.workload.huggingface.families import FAMILIES, MULTIMODAL, RENAMED
 from testbed.workload.model import (

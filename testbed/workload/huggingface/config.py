@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from testbed import units
-from testbed.errors import InputError, quote
+from testbed.base import units
+from testbed.base.errors import InputError, quote
 from testbed.workload.model import parse_layers
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from testbed import units
-from testbed.errors import InputError
+from testbed.base import units
+from testbed.base.errors import InputError
 from testbed.workload.huggingface import rules
 from testbed.workload.huggingface.config import Config, Family, Key
 from testbed.workload.huggingface.rules import after, but_each, every_layer, first, sliding, typed

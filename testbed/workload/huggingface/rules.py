@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from testbed import units
-from testbed.errors import InputError, quote
+from testbed.base import units
+from testbed.base.errors import InputError, quote
 from testbed.workload.huggingface.config import Config, Key
 from testbed.workload.model import parse_count, parse_layers
 

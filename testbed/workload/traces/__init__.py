@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from testbed import reading
+from testbed.base import reading
 from testbed.workload.operations import Cluster, Workload
 from testbed.workload.options import WorkloadOptions
 from testbed.workload.traces import aicb_csv, aicb_text, chakra, chakra_files, chakra_json

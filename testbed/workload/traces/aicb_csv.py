@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from testbed import reading, units
-from testbed.errors import InputError
+from testbed.base import reading, units
+from testbed.base.errors import InputError
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.operations import (

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload import schedule
 from testbed.workload.layout import Groups
 from testbed.workload.operations import Collective, CollectiveKind, Compute, Operation, Receive, Send

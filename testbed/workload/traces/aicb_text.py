@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testbed import reading, units
-from testbed.errors import InputError, quote, suggest
-from testbed.reading import Node
+from testbed.base import reading, units
+from testbed.base.errors import InputError, quote, suggest
+from testbed.base.reading import Node
 from testbed.workload.gpus import GPUS
 from testbed.workload.layout import Layout
 from testbed.workload.operations import Cluster, Workload

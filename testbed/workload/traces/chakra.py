@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast, get_args
 
-from testbed.errors import InputError, quote
+from testbed.base.errors import InputError, quote
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.model import MAX_EXPERTS

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload.gpus import Gpu
 from testbed.workload.operations import Collective, Compute, Operation, Receive, Send, Workload
 from testbed.workload.traces import chakra_format

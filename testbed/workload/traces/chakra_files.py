@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from testbed import reading
-from testbed.errors import InputError, quote
+from testbed.base import reading
+from testbed.base.errors import InputError, quote
 
 MAX_TRACE_BYTES = 2**30  # of all ranks, unpacked
 HEAD_BYTES = 512  # enough to tell the formats apart

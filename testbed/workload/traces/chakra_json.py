@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.workload.traces.chakra_format import Node, Value
 
 _STRUCTURE = ("Id", "Name", "NodeType", "data_deps", "runtime")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from testbed.errors import InputError, quote
+from testbed.base.errors import InputError, quote
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.micro import DEFAULT_HOSTS
 from testbed.workload.operations import Axis, Cluster, Operation, Workload

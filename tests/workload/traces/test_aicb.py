@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 
-from testbed.errors import InputError
+from testbed.base.errors import InputError
 from testbed.plan import planning
 from testbed.workload.operations import Cluster, Collective, Compute
 from tests.damage import damaged

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed import plan, topology
-from testbed.errors import InputError
+from testbed import topology
+from testbed.base.errors import InputError
 from testbed.plan import planning
+from testbed.plan.document import describe
 from testbed.workload.operations import Cluster
 from testbed.workload.options import WorkloadOptions
 from testbed.workload.traces import chakra_export, chakra_format
@@ -54,9 +55,9 @@ def test_a_broadcast_is_replayed_and_unknown_operations_are_listed_with_their_by
         collective(2, 42, 500, (1,)),
         Node(3, "new", 99, (2,), attributes={"comm_size": 7}),
     ]
-    made = plan.make(
-        WorkloadOptions(str(written(tmp_path, [nodes] * 4))), topology.load("leafspine")
-    ).to_json()
+    made = describe(
+        planning.make(WorkloadOptions(str(written(tmp_path, [nodes] * 4))), topology.load("leafspine"))
+    )
     assert sum(made["bytes_sent"].values()) == 3 * 1000
     assert made["trace"]["unsupported"] == [
         {"operation": "gather", "count": 4, "bytes": 120},
@@ -107,7 +108,7 @@ def test_one_ranks_file_is_replayed_by_all(tmp_path):
 )
 def test_a_broken_trace_is_refused(tmp_path, ranks, message):
     with pytest.raises(InputError, match=message):
-        plan.make(WorkloadOptions(str(written(tmp_path, ranks))), None)
+        planning.make(WorkloadOptions(str(written(tmp_path, ranks))), None)
 
 
 def test_an_export_that_is_cut_anywhere_or_lacks_a_rank_is_refused(tmp_path):
@@ -158,9 +159,9 @@ def test_damaged_bytes_are_planned_or_refused(tmp_path):
 )
 def test_an_exported_plan_reads_back_with_the_same_traffic_and_time(tmp_path, options):
     fabric = topology.load("leafspine")
-    original = plan.make(WorkloadOptions(**options), fabric)
+    original = planning.make(WorkloadOptions(**options), fabric)
     paths = chakra_export.write(original.workload, tmp_path)
-    before, after = original.to_json(), plan.make(WorkloadOptions(str(tmp_path)), fabric).to_json()
+    before, after = describe(original), describe(planning.make(WorkloadOptions(str(tmp_path)), fabric))
     for key in ("bytes_sent", "traffic_matrix", "placement"):
         assert after[key] == before[key]
     assert after["predicted"]["ideal_iteration_s"] == pytest.approx(before["predicted"]["ideal_iteration_s"])

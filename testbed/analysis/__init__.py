@@ -1,0 +1,1 @@
+"""A run's records become its tables, its summary and its verdict."""

@@ -1,0 +1,161 @@
+"""Sums up a run folder."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from testbed.analysis import activity, costs, links, traffic, verdict
+from testbed.base import inputs
+from testbed.runfolder import files, outline, regime, tables
+from testbed.runfolder.files import Json
+from testbed.runfolder.records import Finding, Outcome
+from testbed.runfolder.run import Run, is_summed_up
+
+_TWINS_FIGURES = ("iteration_s", "messages", "drops", "ecn_marks", "retransmits", "reordered", "faults")
+
+
+def _twin(folder: Path, no_twin: str | None, outside_writes: int) -> Json:
+    """A run's twin and its figures, or why it has none."""
+    if outside_writes:
+        no_twin = "an outside controller changed the switches, which virtual time cannot repeat"
+    if (folder / regime.TWIN).exists():
+        no_twin = "it did not start"
+    twin = Run(folder / regime.TWIN) if (folder / regime.TWIN / files.SUMMARY).is_file() else None
+    if not twin or not twin.complete:
+        unfinished = (
+            twin and f"it did not finish: {twin.summary['error'] or 'it was killed.'}".splitlines()[0]
+        )
+        return {"twin": None, "no_twin": unfinished or no_twin, "true_size": None}
+    figures = {key: twin.summary[key] for key in _TWINS_FIGURES}
+    return {"twin": regime.TWIN, "no_twin": None, "true_size": figures}
+
+
+def totals(outcome: Json) -> Json:
+    """What a summary takes over from an `Outcome`."""
+    return {name: outcome[name] for name in ("packet_hops", "drops", "ecn_marks")}
+
+
+def finish(folder: Path, wall_s: float | None = None, error: str | None = None) -> Run:
+    """Work out the tables and the summary from what was recorded, whether or not the run got to its end."""
+    before, job = files.read_json(folder / files.SETUP), outline.read(folder)
+    topology = files.read_topology(folder / files.TOPOLOGY)
+    closed = (folder / files.OUTCOME).is_file()
+    outcome = files.read_json(folder / files.OUTCOME) if closed else dataclasses.asdict(Outcome())
+    known, error = before["known"], error or outcome["error"]
+    if "inputs" in known:  # users' Python may have read more since
+        known["inputs"] = files.read_json(folder / inputs.NOTE)["files"]
+    for table in (tables.PORTS, tables.STEPS):
+        if not (folder / table.file).exists():
+            tables.create(folder, table).close()
+
+    done = activity.analyse(folder, job, known["scale"]["bytes"])
+    jobs = {name: costs.job(name, done) for name in job.jobs}
+    main = jobs[job.jobs[0]]
+    complete = closed and not error and main["iterations_finished"] == known["iterations"]
+    end_s = done.end_s if complete else max(done.end_s, traffic.last_sample_s(folder))
+    flows = _flows(folder, job, done, known["scale"]["bytes"])
+    carried = traffic.read(folder, topology, end_s, known["scale"]["bytes"])
+    by_link = links.table(carried, job)
+    tables.write(folder, tables.FLOWS, flows)
+    tables.write(folder, tables.LINKS, by_link)
+
+    findings = [Finding(**finding) for finding in (*outcome["findings"], *before["findings"])]
+    restarted = np.isin(flows["job"], [name for name, count in done.restarts.items() if count])
+    findings[:0] = verdict.check_conservation(flows, restarted) if complete else [verdict.unfinished(error)]
+    overtaken = flows["reordered"].any() and not any(outcome["drops"].values())
+    ecmp = links.follow_ecmp(by_link, topology, expected=before["hashed"] and not overtaken)
+    micro = "bandwidth" in files.read_json(folder / files.PLAN)
+    summary = {
+        "complete": complete,
+        "error": error,
+        "verdict": None,
+        **_twin(folder, before.get("no_twin"), outcome.get("outside_writes", 0)),
+        **known,
+        **main,
+        "duration_s": end_s,
+        "bytes": _bytes(flows, restarted.any()),
+        **totals(outcome if closed else _seen_at_ports(folder, by_link, outcome)),
+        "retransmits": flows["retransmits"].sum(),
+        "reordered": flows["reordered"].sum(),
+        "imbalance": links.imbalance(carried, topology),
+        "paths_follow_ecmp": ecmp,
+        "bottlenecks": links.bottlenecks(folder, job, carried, topology, ecmp),
+        "bandwidth": costs.bandwidth(folder, job.jobs[0]) if micro else [],
+        "jobs": {
+            name: {
+                **times,
+                "bytes": _bytes(tables.select(flows, flows["job"] == name), done.restarts[name] > 0),
+            }
+            for name, times in jobs.items()
+            if len(jobs) > 1
+        },
+        "storage": costs.storage(folder, job, done),
+        "faults": costs.faults(
+            folder, job.jobs, before.get("fault_links", {}), outcome.get("time_lost_s", {})
+        ),
+        "restarts": sum(done.restarts.values()),
+        "outside_writes": outcome.get("outside_writes", 0),
+        "port_source": outcome["port_source"],
+        "measurements": outcome["measurements"],
+        "notes": list(dict.fromkeys([*before["notes"], *outcome["notes"]])),
+        "versions": {**known["versions"], **outcome["versions"]},
+        "wall_s": wall_s and round(wall_s, 3),
+    }
+    if complete:
+        findings += [*verdict.check_times(summary), *verdict.check_rates(carried, known["switch"])]
+        findings += verdict.check_telemetry(folder, known["settings"]) if summary["packet_hops"] else []
+    summary["verdict"] = verdict.judge(findings, known["scale"]["bytes"])
+    files.write_json(folder / files.SUMMARY, files.plain(summary), indent=2)
+    return Run(folder)
+
+
+def _flows(folder: Path, job: outline.Outline, done: activity.Activity, shrink: float) -> tables.Columns:
+    """The columns of flows.csv."""
+    count, reported = len(job.paths), tables.read(folder, tables.FLOW_TOTALS)
+    sums: tables.Columns = {name: np.zeros(count, dtype=np.int64) for name in reported if name != "flow"}
+    for name, values in sums.items():
+        np.add.at(values, reported["flow"], reported[name])
+    if not len(reported["flow"]):
+        sums["delivered_bytes"] = done.flows["acknowledged_bytes"]
+    busy_s = np.where(done.flows["busy_s"] > 0, done.flows["busy_s"], np.nan)
+    return {
+        **job.flows,
+        **done.flows,
+        **sums,
+        "flow": np.arange(count),
+        "ecmp_path": np.array([" ".join(node for node, _ in path[1:]) for path in job.paths], dtype=object),
+        "goodput_bps": done.flows["acknowledged_bytes"] * (8 * shrink) / busy_s,
+    }
+
+
+def _bytes(flows: tables.Columns, restarted: bool | np.bool_) -> Json:
+    """Emulated payload. What a restart made the job send beyond its plan is counted apart."""
+    planned, delivered = flows["planned_bytes"], flows["delivered_bytes"]
+    repeated = np.maximum(0, delivered - planned).sum() if restarted else 0
+    return {"planned": planned.sum(), "delivered": delivered.sum() - repeated, "repeated": repeated}
+
+
+def _seen_at_ports(folder: Path, by_link: tables.Columns, nothing: Json) -> Json:
+    """The totals of a run that was killed before it could give its own."""
+    sent: dict[tuple[str, int], int] = {}
+    for chunk in tables.chunks(folder, tables.PORTS, ("switch", "port", "tx_packets")):
+        sent.update(zip(zip(chunk["switch"], chunk["port"], strict=True), chunk["tx_packets"], strict=True))
+    drops = {**nothing["drops"], "queue": by_link["drops"].sum()}
+    return {"packet_hops": sum(sent.values()), "drops": drops, "ecn_marks": by_link["ecn_marks"].sum()}
+
+
+def open_summed_up(folder: Path) -> Run:
+    """A run with all its tables. One that was killed is first summed up as far as it got."""
+    run = Run(folder)
+    return run if is_summed_up(run) else finish(run.folder)
+
+
+def resume(folder: Path) -> None:
+    """Finish a run whose job got to its end, and whose summing up or report did not."""
+    run = Run(folder)
+    outcome = run.folder / files.OUTCOME
+    if not run.complete and outcome.is_file() and not files.read_json(outcome)["error"]:
+        finish(run.folder, run.summary["wall_s"])

@@ -1,0 +1,1 @@
+"""What every package uses: units, errors, notes, recorded file reads, and users' Python."""

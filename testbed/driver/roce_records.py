@@ -1,0 +1,51 @@
+"""What the RoCE transport has seen, as the run folder's records. Both clocks use these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from testbed.engine.transport import Echo, FlowCounts, TransportCounts
+from testbed.job import Job
+from testbed.live.fabric.switches import CHECKSUM_ADVICE
+from testbed.runfolder.records import FlowTotals, InBandRecord, UserSample
+
+
+def flow_totals(counts: Mapping[int, FlowCounts]) -> list[FlowTotals]:
+    """Each flow's totals."""
+    return [
+        FlowTotals(flow, each.delivered_bytes, each.packets, each.retransmits, each.reordered, each.cnps)
+        for flow, each in counts.items()
+    ]
+
+
+def in_band_records(echoes: Iterable[Echo]) -> Iterator[InBandRecord]:
+    """A record for each hop."""
+    for echo in echoes:
+        for hop in echo.hops:
+            yield InBandRecord(
+                echo.time_s, echo.flow, hop.switch_id, hop.port, hop.queue_packets, hop.latency_s
+            )
+
+
+def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
+    """A sample for each field of the user's header, at the host that got the echo."""
+    for echo in echoes:
+        for field, value in echo.header.items():
+            yield UserSample(
+                echo.time_s, job.flows[echo.flow].source, "header", "header", str(echo.flow), field, value
+            )
+
+
+def unusable_frames(counts: TransportCounts) -> list[str]:
+    """Sentences on the frames that reached a host and were of no use to it."""
+    reasons = (
+        (counts.foreign, "for not being RoCE. The program must take off the headers that it puts on."),
+        (counts.misdelivered, "for another's MAC address, IP address or queue pair."),
+        (
+            counts.damaged,
+            "for being cut short or damaged. A program that adds or removes bytes after the UDP header "
+            "must change the IPv4 and UDP lengths to match.",
+        ),
+        (counts.bad_checksum, f"for a wrong checksum. {CHECKSUM_ADVICE}"),
+    )
+    return [f"Hosts refused {count:,} of their frames {reason}" for count, reason in reasons if count]

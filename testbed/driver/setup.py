@@ -1,0 +1,90 @@
+"""Everything that a run needs, checked and resolved, before anything starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from testbed.base.errors import InputError, quote
+from testbed.base.inputs import Record
+from testbed.base.options import option
+from testbed.base.units import auto_or, choice, integer, parse_bool, parse_duration, parse_positive
+from testbed.base.usercode import Scripting
+from testbed.engine.options import TransportOptions
+from testbed.job import Job, Scale
+from testbed.p4.programs import Programs
+from testbed.plan.planning import Plan
+from testbed.plan.scaling import VIRTUAL_PACKETS
+from testbed.runfolder.regime import QUEUE_FAULTS
+from testbed.runner.faults.resolve import Fault
+from testbed.topology import names
+from testbed.topology.graph import Link, Topology
+
+Progress = Callable[[float], None]  # takes the share of the job that is done
+_MOST_COSTED_FAULTS = 8
+
+
+def _some_time(text: str) -> float:
+    if (time_s := parse_duration(text)) < 1:
+        raise InputError(f"{quote(text)} is too short. Give at least 1s.")
+    return time_s
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Where and how an experiment runs."""
+
+    topo: str | None = option(None, str, "a bundled topology or a file (default: leafspine)", path=True)
+    switch: str = option("auto", choice("auto", "bmv2", "embedded"), "auto takes BMv2 where it is installed")
+    clock: str = option("wall", choice("wall", "virtual"), "wall runs Mininet; virtual needs no privileges")
+    scale: float | None = option(None, auto_or(parse_positive), "divide bytes by S, or auto", metavar="S")
+    slowdown: float | None = option(None, auto_or(parse_positive), "divide rates by R, or auto", metavar="R")
+    budget: float = option(40.0, parse_duration, "the wall time that auto aims for", metavar="TIME")
+    twin: bool | None = option(
+        None, parse_bool, "also run at true size in virtual time (default: if a shrunk run asks about queues)"
+    )
+    iterations: int = option(1, integer(1, 100_000), "training iterations to run")
+    seed: int = option(1, integer(0, 2**32 - 1), "seeds source ports, expert routing, P4's random and faults")
+    pcap: tuple[str, ...] = option((), str, "capture a link, or all", metavar="LINK", repeat=True)
+    hook_limit: float = option(10.0, _some_time, "how long one call of your Python may take", metavar="TIME")
+    watch: bool = option(False, parse_bool, "show live link load and queues")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One run. It can be pickled, to cross into the fabric's namespaces."""
+
+    options: RunOptions
+    transport: TransportOptions
+    switch: str  # "bmv2" or "embedded"
+    topology: Topology
+    programs: Programs
+    plan: Plan
+    job: Job
+    faults: tuple[Fault, ...]
+    folder: Path
+    inputs: Record
+
+    @property
+    def scripting(self) -> Scripting:
+        """How the run's own Python is loaded and called."""
+        return Scripting(self.inputs, self.options.seed, self.options.hook_limit)
+
+    def costed_faults(self, scale: Scale) -> tuple[Fault, ...]:
+        """The faults whose cost a virtual run measures, by one more run each. Shrunk queues have none."""
+        packets = len(self.faults) * self.plan.load.packets / scale.bytes
+        too_long = len(self.faults) > _MOST_COSTED_FAULTS or packets > VIRTUAL_PACKETS
+        unreal = scale.shrunk and any(fault.kind in QUEUE_FAULTS for fault in self.faults)
+        return () if too_long or unreal else self.faults
+
+    @property
+    def captures(self) -> dict[Link, Path]:
+        """The links that --pcap names, and the file of each."""
+        files: dict[Link, Path] = {}
+        for text in self.options.pcap:
+            for link in self.topology.links if text.lower() == "all" else names.links(self.topology, text):
+                path = self.folder / "pcap" / f"{link.name}.pcap"
+                parallel = path in files.values()
+                files.setdefault(link, path.with_suffix(f".{link.a_port}.pcap") if parallel else path)
+        return files

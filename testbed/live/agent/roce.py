@@ -1,0 +1,87 @@
+"""Messages over RoCE: the engine's transport, on a packet socket."""
+
+from __future__ import annotations
+
+import select
+import socket
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from testbed.driver import roce_records
+from testbed.engine import binding
+from testbed.engine.transport import NextHopMac
+from testbed.engine.tuning import Tuning
+from testbed.engine.wall import Card, RoceHost
+from testbed.job import Job
+from testbed.live.agent.mail import Mail
+from testbed.live.agent.transport import Telemetry, Transport
+from testbed.live.fabric.switches import Health
+from testbed.runfolder.records import FlowTotals
+from testbed.runner.steps import Runner
+from testbed.topology.graph import Link, Topology
+
+
+def prepare(
+    topology: Topology,
+    cards: Mapping[str, Sequence[Card]],
+    tuning: Tuning,
+    next_hop_mac: NextHopMac,
+    job: Job,
+    namespaces: Mapping[str, int],
+    mail: Mail,
+) -> Callable[[str], Transport]:
+    """See `team.Preparation`. Queue pairs need no handshake."""
+    binding.core()
+
+    def open_card(host: str) -> Transport:
+        return _RoceTransport(RoceHost(host, cards[host], topology, job.flows, tuning, next_hop_mac), job)
+
+    return open_card
+
+
+class _RoceTransport(Transport):
+    def __init__(self, card: RoceHost, job: Job) -> None:
+        self._card, self._job = card, job
+        self._epoch_s = 0.0
+        # The kernel sees each frame too, and would answer a closed port with ICMP.
+        self._sink = socket.socket(type=socket.SOCK_DGRAM)
+        self._sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+        self._sink.bind(("", job.wire.port))
+
+    def begin(self, epoch_s: float) -> None:
+        self._epoch_s = epoch_s
+
+    def send(self, flow: int, size_bytes: int, token: int) -> None:
+        self._card.send(flow, size_bytes, token)
+
+    def wait(self, until_s: float, descriptors: Sequence[int], runner: Runner) -> Sequence[int]:
+        for notice in self._card.poll(until_s, descriptors):
+            (runner.delivered if notice.delivered else runner.acknowledged)(notice.tag)
+        poller = select.poll()
+        for descriptor in descriptors:
+            poller.register(descriptor, select.POLLIN)
+        return [descriptor for descriptor, _ in poller.poll(0)]
+
+    def set_rate_share(self, link: Link, share: float) -> None:
+        self._card.set_rate_share(link, share)
+
+    def reroute(self, down: Collection[Link]) -> None:
+        self._card.transport.reroute(down)
+
+    def activity(self) -> int:
+        return self._card.transport.counts().progress
+
+    def totals(self) -> list[FlowTotals]:
+        return roce_records.flow_totals(self._card.transport.flow_counts())
+
+    def telemetry(self) -> Telemetry:
+        echoes = [echo._replace(time_s=echo.time_s - self._epoch_s) for echo in self._card.take_echoes()]
+        return Telemetry(
+            list(roce_records.in_band_records(echoes)), list(roce_records.header_samples(echoes, self._job))
+        )
+
+    def health(self) -> Health:
+        driver = self._card.health()
+        counts = self._card.transport.counts()._replace(foreign=0)  # those are for the kernel
+        notes = tuple(f"warning: {sentence}" for sentence in roce_records.unusable_frames(counts))
+        late_s = driver.lateness_sum_s / max(1, driver.frames)
+        return Health(driver.socket_drops, driver.oversize_drops, late_s, notes, counts.refused)

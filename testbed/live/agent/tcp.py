@@ -1,0 +1,185 @@
+"""Messages over the kernel's TCP. Sizes and receipts go by mail, so streams hold only planned bytes."""
+
+from __future__ import annotations
+
+import fcntl
+import select
+import socket
+import struct
+import termios
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from testbed.base.errors import RunError
+from testbed.job import Job
+from testbed.live.agent.mail import ANNOUNCEMENT, RECEIPT, Mail, Note
+from testbed.live.agent.transport import Transport
+from testbed.live.fabric import linux
+from testbed.runfolder.records import FlowTotals
+from testbed.runner.steps import Runner
+from testbed.topology.graph import Topology
+
+_CHUNK_BYTES = 2**18
+_ZEROS = memoryview(bytes(_CHUNK_BYTES))
+_EPOLL_GRAIN_S = 0.001
+_CONNECT_TIMEOUT_S, _HANDSHAKES_AT_ONCE = 30.0, 128
+_TCP_INFO = struct.Struct("100xI52xI36xI24xI")  # retransmits, data segments, CE marks, segments out of order
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # so that a second job can use the same ports
+
+_Connections = dict[int, tuple[socket.socket, socket.socket]]  # each flow's sending and receiving ends
+
+
+def _new_socket(namespace: int, address: tuple[str, int]) -> socket.socket:
+    with linux.visiting(namespace):
+        handle = socket.socket()
+    handle.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    handle.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The machine's default may be BBR, which ignores ECN. Every kernel has Reno.
+    for algorithm in b"reno", b"cubic":
+        with suppress(OSError):
+            handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, algorithm)
+    linux.enlarge_buffers(handle)
+    handle.settimeout(_CONNECT_TIMEOUT_S)
+    handle.bind(address)
+    return handle
+
+
+def prepare(
+    topology: Topology, job: Job, namespaces: Mapping[str, int], mail: Mail
+) -> Callable[[str], Transport]:
+    """Open every flow, from its seeded port. See `team.Preparation`."""
+    listeners = {}
+    for host in {flow.destination for flow in job.flows}:
+        listeners[host] = _new_socket(namespaces[host], (topology.host[host].ip, job.wire.port))
+        listeners[host].listen(_HANDSHAKES_AT_ONCE)
+    senders: dict[tuple[str, int], tuple[int, socket.socket]] = {}
+    connections = {}
+    for first in range(0, len(job.flows), _HANDSHAKES_AT_ONCE):
+        batch = job.flows[first : first + _HANDSHAKES_AT_ONCE]
+        for index, flow in enumerate(batch, first):
+            address = topology.host[flow.source].ip, flow.source_port
+            sender = _new_socket(namespaces[flow.source], address)
+            sender.setblocking(False)
+            sender.connect_ex(listeners[flow.destination].getsockname())
+            senders[address] = index, sender
+        for flow in batch:
+            try:
+                receiver, address = listeners[flow.destination].accept()
+            except TimeoutError:
+                waiting = (job.flows[index] for index, _ in senders.values())
+                source = next(each.source for each in waiting if each.destination == flow.destination)
+                raise RunError(
+                    f"{source} cannot open a TCP connection to {flow.destination}, though UDP gets through. "
+                    "Check what the program does with TCP."
+                ) from None
+            index, sender = senders.pop(address)
+            connections[index] = sender, receiver
+    for listener in listeners.values():
+        listener.close()
+    return partial(_TcpTransport, job, connections, mail)
+
+
+@dataclass
+class _Stream:
+    flow: int
+    handle: socket.socket
+    outgoing: bool
+    moved_bytes: int = 0
+    wanted_bytes: int = 0  # of all messages so far
+    ends: deque[tuple[int, int]] = field(default_factory=deque)  # incoming messages: last byte, and token
+
+
+class _TcpTransport(Transport):
+    """One host's connections."""
+
+    def __init__(self, job: Job, connections: _Connections, mail: Mail, host: str) -> None:
+        self._job, self._mail = job, mail
+        self._streams: dict[int, _Stream] = {}
+        self._poller = select.epoll()
+        self._watching = False
+        self._discarded = bytearray(_CHUNK_BYTES)
+        for index, ends in connections.items():
+            for handle, owner in zip(
+                ends, (job.flows[index].source, job.flows[index].destination), strict=True
+            ):
+                if owner != host:
+                    handle.close()
+                    continue
+                handle.setblocking(False)
+                stream = self._streams[index] = _Stream(index, handle, outgoing=handle is ends[0])
+                self._poller.register(
+                    handle, select.EPOLLET | (select.EPOLLOUT if stream.outgoing else select.EPOLLIN)
+                )
+        self._by_descriptor = {stream.handle.fileno(): stream for stream in self._streams.values()}
+
+    def send(self, flow: int, size_bytes: int, token: int) -> None:
+        self._mail.post(self._job.flows[flow].destination, ANNOUNCEMENT, token, flow, size_bytes)
+        self._streams[flow].wanted_bytes += size_bytes
+        self._write(self._streams[flow])
+
+    def wait(self, until_s: float, descriptors: Sequence[int], runner: Runner) -> Sequence[int]:
+        if not self._watching:
+            self._watching = True
+            for descriptor in descriptors:
+                self._poller.register(descriptor, select.EPOLLIN)
+        # epoll waits for whole milliseconds, and select takes no descriptor above 1,023.
+        left_s = max(0.0, until_s - time.monotonic())
+        ready = [descriptor for descriptor, _ in self._poller.poll(max(0.0, left_s - _EPOLL_GRAIN_S))]
+        if not ready and left_s <= _EPOLL_GRAIN_S:
+            time.sleep(left_s)
+        for stream in filter(None, map(self._by_descriptor.get, ready)):
+            if stream.outgoing:
+                self._write(stream)
+            else:
+                self._read(stream, runner)
+        return ready
+
+    def take(self, note: Note, runner: Runner) -> None:
+        if note.kind == RECEIPT:
+            runner.acknowledged(note.token)
+            return
+        stream = self._streams[note.flow]
+        stream.wanted_bytes += note.size_bytes
+        stream.ends.append((stream.wanted_bytes, note.token))
+        self._read(stream, runner)
+
+    def activity(self) -> int:
+        # A receiver sleeps until a whole message is in, so ask the kernel what has come meanwhile.
+        waiting = (stream for stream in self._streams.values() if stream.ends)
+        return sum(stream.moved_bytes for stream in self._streams.values()) + sum(map(self._unread, waiting))
+
+    def totals(self) -> list[FlowTotals]:
+        found = []
+        for stream in self._streams.values():
+            info = stream.handle.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            retransmits, packets, marks, reordered = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
+            delivered = 0 if stream.outgoing else stream.moved_bytes + self._unread(stream)
+            found.append(FlowTotals(stream.flow, delivered, packets, retransmits, reordered, marks))
+        return found
+
+    @staticmethod
+    def _unread(stream: _Stream) -> int:
+        return int(struct.unpack("i", fcntl.ioctl(stream.handle, termios.FIONREAD, bytes(4)))[0])
+
+    def _write(self, stream: _Stream) -> None:
+        # A reset means that the far agent has died, which the run reports by itself.
+        with suppress(BlockingIOError, ConnectionError):
+            while left := stream.wanted_bytes - stream.moved_bytes:
+                stream.moved_bytes += stream.handle.send(_ZEROS[:left])
+
+    def _read(self, stream: _Stream, runner: Runner) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            while count := stream.handle.recv_into(self._discarded, 0, socket.MSG_TRUNC):
+                stream.moved_bytes += count
+        while stream.ends and stream.ends[0][0] <= stream.moved_bytes:
+            token = stream.ends.popleft()[1]
+            self._mail.post(self._job.flows[stream.flow].source, RECEIPT, token)
+            runner.delivered(token)
+        # Wake when the message is whole, not for each packet.
+        missing = stream.ends[0][0] - stream.moved_bytes if stream.ends else _CHUNK_BYTES
+        stream.handle.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, min(missing, _CHUNK_BYTES))

@@ -1,0 +1,114 @@
+"""What a run needs of its switches beyond P4Runtime. BMv2 and the embedded switch each provide it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from testbed.job import FiveTuple
+from testbed.p4.programs import Programs
+from testbed.runner.faults.controls import LinkState
+from testbed.topology.graph import Link, QueueLimit, Topology
+
+FIRST_GRPC_PORT = 50051  # inside the fabric's own namespace, where every port is free
+MTU_HEADROOM_BYTES = 512  # for the headers that a program adds; BMv2 has room for no more
+CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 checksum."
+
+PortKey = tuple[str, int]
+
+
+class Shape(NamedTuple):
+    """A link as emulated."""
+
+    rate_bps: float
+    delay_s: float
+    buffer_packets: int
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a fabric is built from."""
+
+    topology: Topology
+    programs: Programs
+    shapes: Mapping[Link, Shape]
+    frame_bytes: int  # of a full data packet
+    seed: int = 1
+    faulty: tuple[Link, ...] = ()  # the links that faults may touch
+    logs: Path | None = None
+    queue_limits: tuple[QueueLimit, ...] = ()  # as emulated
+
+    def log(self, name: str) -> Path | None:
+        """Where a process's output goes."""
+        return self.logs and self.logs / f"{name}.log"
+
+    def packet_s(self, link: Link) -> float:
+        """The time that a full packet takes to send."""
+        return self.frame_bytes * 8 / self.shapes[link].rate_bps
+
+
+class WireCounts(NamedTuple):
+    """What has crossed one port, whatever the program counts."""
+
+    rx_packets: int
+    rx_bytes: int
+    tx_packets: int
+    tx_bytes: int
+    queue_drops: int | None = None  # None where only the program can know
+
+    def since(self, before: WireCounts) -> WireCounts:
+        """What has crossed after an earlier reading."""
+        rx_packets, rx_bytes, tx_packets, tx_bytes = map(operator.sub, self[:4], before[:4])
+        drops = None if self.queue_drops is None else self.queue_drops - (before.queue_drops or 0)
+        return WireCounts(rx_packets, rx_bytes, tx_packets, tx_bytes, drops)
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the switches, or a host's transport, know of their own work so far."""
+
+    socket_drops: int = 0  # frames that reached an interface, and not the process behind it
+    oversize_drops: int = 0  # frames too long for the interface that they were to leave by
+    late_s: float = 0.0  # the mean lateness of frames, where it is measured
+    notes: tuple[str, ...] = ()  # what could not be honoured, and what went wrong in a program
+    refused: int = 0  # frames that a host's transport got and could not use
+
+
+class Switches(Protocol):
+    """Every switch of a fabric, running."""
+
+    addresses: Mapping[str, str]  # of P4Runtime, inside the fabric's namespace
+    version: str
+
+    def set_link(self, link: Link, state: LinkState) -> None:
+        """Change a link's health."""
+
+    def tamper(self, link: Link, flow: FiveTuple, nth: int, action: Literal["drop", "mark"]) -> None:
+        """Drop or mark a flow's nth data packet from now, on its sender's link."""
+
+    def fault_drops(self) -> Mapping[Link, int]:
+        """The frames that `set_link` and `tamper` have dropped."""
+
+    def read_register(self, switch: str, name: str) -> list[int]:
+        """Every cell of a register."""
+
+    def write_register(self, switch: str, name: str, index: int, value: int) -> None:
+        """Set one cell of a register."""
+
+    def capture(self, files: Mapping[Link, Path]) -> None:
+        """Write both directions of each link to a pcap file from now on. Earlier files are made whole."""
+
+    def wire_counts(self) -> dict[PortKey, WireCounts]:
+        """The counts of every port."""
+
+    def health(self) -> Health:
+        """Losses and lateness since the start."""
+
+    def check(self) -> None:
+        """Raise a RunError that names a switch that has died."""
+
+    def close(self) -> None:
+        """End the switches."""

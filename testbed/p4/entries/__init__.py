@@ -1,0 +1,1 @@
+"""Users' files of table entries and commands become P4Runtime entities."""

@@ -1,0 +1,68 @@
+"""A compiled pair: `X.json` and `X.p4info.txtpb`, stamped with the sources that they came from."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from pathlib import Path
+
+from testbed.base import reading
+from testbed.base.errors import InputError
+from testbed.p4.frontend.compiler import Output
+
+_STAMP = "# format: 1, sources:"
+_P4INFO_ENDINGS = (
+    ".p4info.txtpb",
+    ".p4.p4info.txtpb",
+    ".p4info.txt",
+    ".p4.p4info.txt",
+    ".p4info",
+    "_p4rt.txt",
+)
+
+
+def files_of(program: Path) -> tuple[Path, Path]:
+    """Where the testbed keeps a program's pair."""
+    return program.with_suffix(".json"), program.with_suffix(_P4INFO_ENDINGS[0])
+
+
+def p4info_beside(json_path: Path) -> Path | None:
+    """A compiled program's P4Info, under any of the names that p4c's users give it."""
+    candidates = (json_path.with_name(json_path.stem + ending) for ending in _P4INFO_ENDINGS)
+    return next(filter(os.path.isfile, candidates), None)
+
+
+def is_stamped(json_path: Path) -> bool:
+    """Whether the testbed compiled this pair."""
+    p4info_path = p4info_beside(json_path)
+    return p4info_path is not None and reading.read_text(p4info_path).startswith(_STAMP)
+
+
+def is_fresh(json_path: Path, key: str) -> bool:
+    """Whether the pair is whole, and was compiled from the sources with this key."""
+    p4info_path = p4info_beside(json_path)
+    if p4info_path is None or not os.path.isfile(json_path):
+        return False
+    stamp, _, p4info = reading.read_text(p4info_path).partition("\n")
+    return stamp == _stamp(key, reading.read_text(json_path), p4info)
+
+
+def stamped(key: str, program: str, p4info: str) -> tuple[str, str]:
+    """The texts of a pair's two files."""
+    return program, f"{_stamp(key, program, p4info)}\n{p4info}"
+
+
+def write(json_path: Path, key: str, output: Output) -> None:
+    """Store a pair. Runs that share the cache never see half of a file."""
+    for path, text in zip(files_of(json_path), stamped(key, output.json, output.p4info), strict=True):
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            path.parent.mkdir(exist_ok=True)
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)
+        except OSError as error:
+            raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+
+
+def _stamp(key: str, program: str, p4info: str) -> str:
+    return f"{_STAMP} {key}, output: {hashlib.sha256((program + p4info).encode()).hexdigest()[:16]}"

@@ -1,0 +1,65 @@
+"""The files that make up a P4 program, and the key that names their content."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from testbed.base import inputs, locations, reading
+from testbed.base.errors import InputError, quote
+
+FLAGS = ("--target", "bmv2", "--arch", "v1model", "--std", "p4-16")
+INCLUDE = re.compile(
+    r'^[ \t]*#[ \t]*include[ \t]*(?:"(?P<quoted>[^"\n]+)"|<(?P<bracketed>[^>\n]+)>|(?P<macro>\w+))',
+    re.MULTILINE,
+)
+
+_MAX_FILES = 1000
+_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+
+
+def include_folder() -> Path:
+    """Where `#include <testbed.p4>` looks."""
+    return locations.bundled("p4src") / "include"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A program's text and that of all that it may include, by absolute path. p4c's own are left out."""
+
+    path: Path  # as the user named it
+    texts: dict[Path, str]  # the program first
+
+    @property
+    def key(self) -> str:
+        """The same wherever the files lie, and whichever line ends they have."""
+        parts = (*FLAGS, *self.texts.values())
+        return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def read_sources(path: Path) -> Sources:
+    """Follows every include, whatever conditions surround it."""
+    texts = {Path(os.path.abspath(path)): reading.read_text(path)}
+    files = list(texts)
+    for file in files:
+        for match in INCLUDE.finditer(_COMMENT.sub(lambda match: match[1] or "", texts[file])):
+            if match["macro"]:
+                raise InputError(f"{file}: includes the macro {quote(match['macro'])}. Name the file there.")
+            found = included_file(file, match)
+            if found and found not in texts:
+                texts[found] = reading.read_text(found)
+                files.append(found)
+        if len(files) > _MAX_FILES:
+            raise InputError(f"{path}: includes more than the limit of {_MAX_FILES} files.")
+    return Sources(path, texts)
+
+
+def included_file(file: Path, line: re.Match[str]) -> Path | None:
+    """The file that an `INCLUDE` line of `file` names, unless it is p4c's own or is missing."""
+    folders = (file.parent, include_folder()) if line["quoted"] else (include_folder(),)
+    name = line["quoted"] or line["bracketed"] or ""
+    places = [Path(os.path.abspath(folder / name)) for folder in folders]
+    return next(filter(os.path.isfile, [*(inputs.seen_from(file, place) for place in places), *places]), None)

@@ -1,0 +1,1 @@
+"""BMv2's JSON as a typed, checked program."""

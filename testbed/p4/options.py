@@ -1,0 +1,65 @@
+"""The settings that choose P4 programs, their entries and their telemetry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from testbed.base.errors import InputError, quote
+from testbed.base.options import option
+from testbed.base.units import parse_duration, parse_share, parse_size
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A queue depth, as a share of the port's buffer or in real bytes."""
+
+    share: float | None = None
+    size_bytes: int = 0
+
+    def share_of(self, buffer_bytes: int) -> float:
+        """How full a buffer of this size is at the threshold."""
+        return self.size_bytes / buffer_bytes if self.share is None else self.share
+
+
+def parse_threshold(text: str) -> Threshold:
+    """A threshold from `20%` or `400kB`. A bare number could mean packets, so only zero may be one."""
+    if "%" in text:
+        return Threshold(share=parse_share(text))
+    if text.strip()[-1:].isdigit() and text.strip().strip("0."):
+        raise InputError(f"{quote(text)} needs a unit: a share of the buffer such as 20%, or 400kB.")
+    return Threshold(size_bytes=parse_size(text))
+
+
+@dataclass(frozen=True)
+class ProgramOptions:
+    """What the switches run."""
+
+    p4: str | None = option(
+        None, str, "a bundled P4 program, a .p4 file or a compiled JSON (default: fabric)", path=True
+    )
+    entries: tuple[str, ...] = option(
+        (),
+        str,
+        "table entries for every switch, or a folder with SWITCH-runtime.json or SWITCH-commands.txt",
+        metavar="PATH",
+        repeat=True,
+        path=True,
+    )
+    controller: str | None = option(
+        None, str, "a Python file with setup(topology, switches)", metavar="FILE", path=True
+    )
+    telemetry: tuple[str, ...] = option(
+        (), str, "record a counter, direct counter, register or digest", metavar="NAME", repeat=True
+    )
+    ecn_min: Threshold | None = option(
+        None, parse_threshold, "the queue at which marking starts: 5%, or 100kB", metavar="DEPTH"
+    )
+    ecn_max: Threshold | None = option(
+        None, parse_threshold, "the queue above which every packet is marked", metavar="DEPTH"
+    )
+    ecn_probability: float | None = option(
+        None, parse_share, "the chance of a mark just below --ecn-max", metavar="SHARE"
+    )
+    flowlet_gap: float | None = option(
+        None, parse_duration, "the pause after which a flow may change its path", metavar="TIME"
+    )

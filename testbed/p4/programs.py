@@ -1,0 +1,116 @@
+"""Compiled programs and what each switch gets, as data that can be pickled."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from testbed.p4.options import ProgramOptions
+from testbed.p4.p4info import P4Info
+
+DROP_PORT = 511
+PRIORITY_QUEUES = 8  # all that v1model's three bits can name
+CONTROL_PRIORITY = 7  # of ACKs and congestion notices; see include/testbed/priority.p4
+
+Level = Literal[1, 2, 3]
+TelemetryKind = Literal["counter", "direct_counter", "register", "digest"]
+
+_parse_once = lru_cache(maxsize=32)(P4Info.parse)
+
+
+@dataclass(frozen=True)
+class Program:
+    """p4c's output for one program."""
+
+    name: str  # for people: "fabric", "basic.p4"
+    json_path: Path
+    p4info_path: Path
+    json: bytes = field(repr=False)
+    p4info_text: str = field(repr=False)
+    level: Level  # 1: our routing include; 2: the tutorials' ipv4_lpm; 3: anything else
+    has_port_counters: bool  # without them, port figures must come from elsewhere
+    has_known_paths: bool  # those of the bundled hash, or of single routes
+    has_control_priority: bool  # without it, ACKs wait in the data queue
+    warnings: str = field(default="", repr=False)  # for the user; p4c's only if it ran just now
+
+    @property
+    def info(self) -> P4Info:
+        """The indexed P4Info."""
+        return _parse_once(self.p4info_text, str(self.p4info_path))
+
+    @property
+    def digest(self) -> str:
+        """Names this exact program in results."""
+        return hashlib.sha256(self.json).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One write that a user's file asks for."""
+
+    place: str
+    update: bytes  # a serialised p4.v1.Update
+
+
+@dataclass(frozen=True)
+class RegisterWrite:
+    """A `register_write` line, which P4Runtime on BMv2 cannot carry."""
+
+    name: str
+    index: int
+    value: int
+
+
+@dataclass(frozen=True)
+class QueueSetting:
+    """A `set_queue_rate` or `set_queue_depth` line: it has one of the two values. Later lines win."""
+
+    port: int | None  # None: every port
+    priority: int | None  # None: each of the port's queues
+    rate_pps: int | None  # 0: unlimited
+    depth_packets: int | None
+    place: str
+
+
+@dataclass(frozen=True)
+class Watched:
+    """An object of the program that the user named as telemetry."""
+
+    kind: TelemetryKind
+    name: str  # in full
+
+
+@dataclass(frozen=True)
+class SwitchProgram:
+    """All that one switch is given."""
+
+    program: Program
+    entries: tuple[Entry, ...] = ()
+    register_writes: tuple[RegisterWrite, ...] = ()
+    generate_routes: bool = True
+    watched: tuple[Watched, ...] = ()
+    queue_settings: tuple[QueueSetting, ...] = ()
+
+
+@dataclass(frozen=True)
+class Programs:
+    """The programs of a fabric."""
+
+    switches: Mapping[str, SwitchProgram]
+    options: ProgramOptions
+    controller: Path | None = None
+    notes: tuple[str, ...] = ()  # what was assumed or skipped, and the compiler's warnings
+
+    @property
+    def distinct(self) -> tuple[Program, ...]:
+        """Each program once."""
+        return tuple({each.program.json_path: each.program for each in self.switches.values()}.values())
+
+    @property
+    def has_control_priority(self) -> bool:
+        """Whether ACKs pass the data queues everywhere."""
+        return all(program.has_control_priority for program in self.distinct)

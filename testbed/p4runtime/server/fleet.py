@@ -1,0 +1,80 @@
+"""Every switch of a fabric in one network, each as a P4Runtime device. Either clock can drive it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from testbed.engine.network import Network, Wire
+from testbed.engine.switch import Anomaly, Switch
+from testbed.p4runtime.server.device import Device
+from testbed.topology.graph import Link, QueueLimit, Topology
+
+
+class _CpuPort:
+    def __init__(self, network: Network, switch: str, port: int, waiting: Mapping[str, list[bytes]]) -> None:
+        self._network, self._switch, self._port = network, switch, port
+        self._waiting = waiting  # by switch, since the network has one log for all
+
+    def send(self, frame: bytes) -> None:
+        self._network.inject(self._switch, self._port, frame)
+
+    def take(self) -> list[bytes]:
+        for output in self._network.take_output():
+            self._waiting[output.node].append(output.frame)
+        frames = self._waiting[self._switch].copy()
+        self._waiting[self._switch].clear()
+        return frames
+
+
+class Fleet:
+    """The switches start with no program. `clock` gives nanoseconds of the network's time."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        wires: Mapping[Link, Wire],
+        seed: int,
+        clock: Callable[[], int],
+        limits: Iterable[QueueLimit] = (),
+    ) -> None:
+        self.switches = {switch.name: Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
+        ports = {switch.name: switch.cpu_port for switch in topology.switches if switch.cpu_port is not None}
+        self.network = Network(wires, self.switches, seed, ports)
+        for limit in limits:
+            self.network.limit_queue(limit)
+        waiting: dict[str, list[bytes]] = {name: [] for name in ports}
+        cpus = {name: _CpuPort(self.network, name, port, waiting) for name, port in ports.items()}
+        self.devices = {
+            switch.name: Device(switch.id, self.switches[switch.name], clock, cpus.get(switch.name))
+            for switch in topology.switches
+        }
+
+    def read_register(self, switch: str, name: str) -> list[int]:
+        """Every cell of a register, which P4Runtime on BMv2 cannot read."""
+        with self.devices[switch].lock:
+            return self.switches[switch].register(name).read()
+
+    def write_register(self, switch: str, name: str, index: int, value: int) -> None:
+        """Set one cell of a register."""
+        with self.devices[switch].lock:
+            self.switches[switch].register(name).write(index, value)
+
+    def anomalies(self) -> list[str]:
+        """A warning for each thing that a program did and should not have, summed over the switches."""
+        found: dict[Anomaly, dict[str, int]] = {}
+        for name, switch in self.switches.items():
+            with self.devices[name].lock:
+                for anomaly in switch.anomalies():
+                    found.setdefault(replace(anomaly, count=0), {})[name] = anomaly.count
+        return [
+            f"warning: on {next(iter(counts))}{f' and {len(counts) - 1} more' * (len(counts) > 1)}, "
+            f"{replace(anomaly, count=sum(counts.values()))}"
+            for anomaly, counts in found.items()
+        ]
+
+    def close(self) -> None:
+        """Free the network, and then its switches."""
+        self.network.close()
+        for switch in self.switches.values():
+            switch.close()

@@ -1,0 +1,1 @@
+"""How many bytes each member of a collective sends to each other one."""

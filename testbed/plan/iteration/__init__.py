@@ -1,0 +1,1 @@
+"""One iteration as a graph of compute gaps and exchanges between hosts."""

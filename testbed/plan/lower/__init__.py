@@ -1,0 +1,1 @@
+"""A plan becomes a job: each host's steps, at one scale."""

@@ -1,0 +1,1 @@
+"""Which hosts each job and each rank gets."""

@@ -1,0 +1,1 @@
+"""What each chart of a run shows."""

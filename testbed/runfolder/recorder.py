@@ -1,0 +1,110 @@
+"""Streams a run's records into its folder, as they come."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+from testbed.job import Job
+from testbed.runfolder import files, tables
+from testbed.runfolder.records import (
+    FaultRecord,
+    FlowTotals,
+    InBandRecord,
+    Outcome,
+    PortSample,
+    StepRecord,
+    UserSample,
+    WriteRecord,
+)
+from testbed.topology.graph import Topology
+
+
+class Recorder:
+    """Takes records in batches of any size, in emulated time, and keeps none of them in memory.
+
+    Plain tuples serve as well as the named ones. A full disk raises `RunError`.
+    """
+
+    def __init__(self, folder: Path, topology: Topology, job: Job) -> None:
+        self._folder = folder
+        self._job = job
+        self._real = 1 / job.scale.time
+        self._names = {name: tables.inert(name) for name in topology.ports}
+        self._peers = {
+            (name, number): self._names[port.peer]
+            for name in topology.switch
+            for number, port in topology.ports[name].items()
+        }
+        self._switches = {switch.id: self._names[switch.name] for switch in topology.switches}
+        self._writers: dict[str, tables.Writer] = {}
+        self._writer(tables.PORTS)
+        self._writer(tables.STEPS)
+
+    def _writer(self, table: tables.Table) -> tables.Writer:
+        if table.file not in self._writers:
+            self._writers[table.file] = tables.create(self._folder, table)
+        return self._writers[table.file]
+
+    def ports(self, samples: Iterable[PortSample]) -> None:
+        """Add samples of switch ports, each port's in the order of time."""
+        names, peers, real = self._names, self._peers, self._real
+        self._writer(tables.PORTS).add_cells(
+            (
+                *(f"{time_s:.9f}", names[switch], port, peers.get((switch, port), ""), *counts),
+                *(mean and f"{mean:.2f}", most, f"{time_s * real:.9f}"),
+            )
+            for time_s, switch, port, *counts, mean, most in samples
+        )
+
+    def steps(self, records: Iterable[StepRecord]) -> None:
+        """Add finished steps, in any order."""
+        self._writer(tables.STEPS).add_cells(self._step_row(*record) for record in records)
+
+    def _step_row(
+        self, index: int, iteration: int, start_s: float, end_s: float, attempt: int = 0
+    ) -> tuple[object, ...]:
+        step = self._job.steps[index]
+        return (
+            *(index, iteration, attempt, self._names[step.host], step.activity, step.flow, step.size_bytes),
+            *(f"{start_s * self._real:.9f}", f"{end_s * self._real:.9f}"),
+        )
+
+    def flows(self, totals: Iterable[FlowTotals]) -> None:
+        """Add flows' totals. A flow's records add up, so its two ends may each report their own part."""
+        self._writer(tables.FLOW_TOTALS).add_cells(totals)
+
+    def in_band(self, records: Iterable[InBandRecord]) -> None:
+        """Add hops of acknowledged packets."""
+        self._writer(tables.IN_BAND).add_cells(
+            (
+                *(f"{time_s:.9f}", flow, self._switches.get(switch_id, switch_id), port, queue_packets),
+                *(f"{latency_s:.9f}", f"{time_s * self._real:.9f}"),
+            )
+            for time_s, flow, switch_id, port, queue_packets, latency_s in records
+        )
+
+    def user(self, samples: Iterable[UserSample]) -> None:
+        """Add values of the user's counters, registers, digests and in-band headers."""
+        self._writer(tables.TELEMETRY).add((*sample, sample[0] * self._real) for sample in samples)
+
+    def faults(self, records: Iterable[FaultRecord]) -> None:
+        """Add the faults that happened."""
+        self._writer(tables.FAULTS).add(
+            (r.fault, self._to_real(r.start_s), self._to_real(r.end_s), r.drops, self._to_real(r.repaired_s))
+            for r in records
+        )
+
+    def writes(self, records: Iterable[WriteRecord]) -> None:
+        """Add what outside controllers wrote."""
+        self._writer(tables.WRITES).add((time_s * self._real, *rest) for time_s, *rest in records)
+
+    def _to_real(self, time_s: float | None) -> float | None:
+        return None if time_s is None else time_s * self._real
+
+    def close(self, outcome: Outcome) -> None:
+        """End the recording, whether or not the job finished."""
+        for writer in self._writers.values():
+            writer.close()
+        files.write_json(self._folder / files.OUTCOME, files.plain(dataclasses.asdict(outcome)))

@@ -1,0 +1,1 @@
+"""Steps through a job and its faults. It does no I/O and reads no clock."""

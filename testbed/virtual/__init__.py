@@ -1,0 +1,1 @@
+"""The virtual clock: hosts and switches run inside the engine, and idle time is free."""

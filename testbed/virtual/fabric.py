@@ -1,0 +1,41 @@
+"""A whole fabric in this process: the network, its switches, their control plane and the RoCE hosts."""
+
+from __future__ import annotations
+
+from testbed.driver.setup import Setup
+from testbed.engine.transport import Transport
+from testbed.engine.tuning import tune
+from testbed.p4runtime.client.local import LocalClient
+from testbed.p4runtime.client.plane import ControlPlane
+from testbed.p4runtime.client.thresholds import Queues
+from testbed.p4runtime.server.fleet import Fleet
+from testbed.p4runtime.server.local import LocalStub
+from testbed.plan import scaling
+from testbed.topology.neighbours import next_hop_mac
+
+
+class Fabric(Fleet):
+    """Its `plane` is still to be set up."""
+
+    def __init__(self, setup: Setup) -> None:
+        topology, job = setup.topology, setup.job
+        wires = {link: scaling.link(link, job) for link in topology.links}
+        seed, limits = setup.options.seed, scaling.queue_limits(topology, job.scale)
+        super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits)
+        self.tuning = tune(
+            setup.transport,
+            topology,
+            wires,
+            job.flows,
+            scale=job.scale,
+            total_bytes=job.planned_bytes,
+        )
+        self.transport = Transport(
+            self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac
+        )
+        clients = {
+            name: LocalClient(name, LocalStub(device), device.id) for name, device in self.devices.items()
+        }
+        self.plane = ControlPlane(
+            topology, setup.programs, clients, Queues(wires.__getitem__, job.scale), self
+        )

@@ -1,0 +1,88 @@
+"""Starts a run in virtual time, and the runs that measure what its faults cost."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from testbed.base.errors import Error, InputError, RunError
+from testbed.driver.setup import Progress, RunOptions, Setup
+from testbed.driver.watch import Watch
+from testbed.engine import build
+from testbed.job import Scale
+from testbed.p4.programs import Programs
+from testbed.plan import scaling
+from testbed.plan.planning import Plan
+from testbed.runfolder.recorder import Recorder
+from testbed.runfolder.records import Outcome
+from testbed.virtual.clock import Clock
+from testbed.virtual.fabric import Fabric
+from testbed.virtual.observer import Observer
+
+
+def choose_switch(wanted: str) -> str:
+    """The only switch that runs in virtual time."""
+    if wanted == "bmv2":
+        raise InputError("BMv2 runs on the wall clock only. Leave out --switch, or use --clock wall.")
+    return "embedded"
+
+
+def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -> Scale:
+    """S and R, where the options leave them on auto."""
+    build.core()  # before anything starts, so that a missing compiler is named
+    return scaling.for_virtual_clock(plan, run.scale, run.slowdown)
+
+
+def run(setup: Setup, progress: Progress) -> None:
+    """Run the job and record it. If it cannot finish, record what there is and raise RunError."""
+    costed, without_s = setup.costed_faults(setup.job.scale), {}
+
+    def part(number: int) -> Progress:
+        return lambda share: progress((number + share) / (len(costed) + 1))
+
+    # These come first, so that what the user's own code leaves behind is that of the run itself.
+    for number, fault in enumerate(costed):
+        others = tuple(other for other in setup.faults if other is not fault)
+        quiet = dataclasses.replace(setup.options, pcap=(), watch=False)
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RunError):
+            baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
+            with contextlib.redirect_stdout(io.StringIO()):
+                without_s[fault.text] = _run(baseline, part(number), {})
+    _run(setup, part(len(costed)), without_s)
+
+
+def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """Gives the real time at which each job's last iteration ended."""
+    recorder = Recorder(setup.folder, setup.topology, setup.job)
+    outcome, error = Outcome(port_source="engine"), None
+    try:
+        with (
+            setup.scripting.applied(),
+            contextlib.closing(Fabric(setup)) as fabric,
+            contextlib.ExitStack() as stack,
+        ):
+            fabric.plane.set_up()
+            watch = stack.enter_context(Watch(setup)) if setup.options.watch else None
+            observer = Observer(setup, fabric, recorder)
+            clock = Clock(setup, fabric, observer, progress, watch)
+            try:
+                clock.run()
+            finally:
+                outcome = observer.finish(clock.conductor, clock.done)
+        ends_s = {job: end_s / setup.job.scale.time for job, end_s in observer.ends_s.items()}
+        lost_s = {
+            fault: {job: ends_s[job] - end_s for job, end_s in others_s.items()}
+            for fault, others_s in without_s.items()
+        }
+        outcome = dataclasses.replace(outcome, time_lost_s=lost_s)
+        return ends_s
+    except BaseException as failure:
+        error = str(failure) if isinstance(failure, Error) else "the run was interrupted."
+        raise
+    finally:
+        with contextlib.suppress(*([RunError] if error else [])):
+            recorder.close(dataclasses.replace(outcome, error=error))
