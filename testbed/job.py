@@ -2,47 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from testbed.base.notes import Note
+from testbed.scaling import Scale
+
 # The iterations that have a step: all; the first after a start or restart; that one, if it restores; those
 # that end with a checkpoint; all but the last.
 When = Literal["always", "start", "restore", "checkpoint", "not_last"]
-
-FINE_UP_TO, COARSE_FROM = 2, 64  # values of S; see Scale.blend
-
-
-@dataclass(frozen=True)
-class Scale:
-    """Bytes are divided by `bytes` (S) and link rates by `slowdown` (R)."""
-
-    bytes: float
-    slowdown: float
-
-    @property
-    def time(self) -> float:
-        """Emulated seconds for each real second."""
-        return self.slowdown / self.bytes
-
-    @property
-    def shrunk(self) -> bool:
-        """Whether a packet stands for more than one."""
-        return self.bytes > 1
-
-    def blend(self, fine: float, coarse: float) -> float:
-        """A parameter of the queues or the transport, which changes smoothly with S.
-
-        `fine` keeps its real value, counted in longer packets. That holds until a queue or a window is down
-        to a few of them. `coarse` only shares links fairly, among messages of a few round trips.
-        """
-        weight = math.log(self.bytes / FINE_UP_TO, COARSE_FROM / FINE_UP_TO)
-        return fine if weight <= 0 else coarse if weight >= 1 else fine ** (1 - weight) * coarse**weight
-
-
-TRUE_SIZE = Scale(1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -181,9 +151,8 @@ class Job:
     restore: bool = False
     saved_step: int | None = None  # starts when its iteration's checkpoint is safely stored
     grain: Grain = Grain()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     placement: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each job's hosts, by rank
-    rates_are_emulated: bool = False  # as in the topology
 
     @cached_property
     def calendar(self) -> Calendar:

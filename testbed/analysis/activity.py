@@ -14,6 +14,7 @@ from testbed.plan.collectives.algorithms import bus_factor
 from testbed.runfolder import tables
 from testbed.runfolder.outline import Outline
 from testbed.runfolder.tables import Array, Columns
+from testbed.scaling import Scale
 
 # A host's messages are one burst if the pauses between them are below this share of the iteration.
 _BURST_PAUSE_SHARE = 1e-3
@@ -32,8 +33,8 @@ class Activity:
     message_s: dict[tuple[str, str], Array]  # completion times, by job and category
 
 
-def analyse(folder: Path, outline: Outline, shrink: float) -> Activity:
-    """Write the tables that follow from steps.csv. `shrink` is the factor S by which bytes were divided."""
+def analyse(folder: Path, outline: Outline, scale: Scale) -> Activity:
+    """Write the tables that follow from steps.csv."""
     written = tables.CRITICAL_PATH, tables.ITERATIONS, tables.COLLECTIVES, tables.TIMELINE, tables.BURSTS
     messages = _Messages(outline)
     end_s, restarts = 0.0, dict.fromkeys(outline.jobs, 0)
@@ -46,7 +47,7 @@ def analyse(folder: Path, outline: Outline, shrink: float) -> Activity:
             tracers[batch.job].add(batch)
             collectives.add_columns(_collectives(batch, outline))
             timeline.add_columns(_timeline(batch, outline))
-            bursts.add_columns(_bursts(batch, outline, shrink))
+            bursts.add_columns(_bursts(batch, outline, scale))
             messages.add(batch)
             end_s, restarts[batch.job] = max(end_s, batch.end_s.max()), batch.attempt
     message_s = {key: np.concatenate(parts) for key, parts in messages.durations_s.items()}
@@ -97,14 +98,14 @@ def _timeline(batch: Batch, outline: Outline) -> Columns:
     }
 
 
-def _bursts(batch: Batch, outline: Outline, shrink: float) -> Columns:
+def _bursts(batch: Batch, outline: Outline, scale: Scale) -> Columns:
     sent = outline.steps["flow"][batch.step] >= 0
     steps = batch.step[sent]
     pause_s = _BURST_PAUSE_SHARE * (batch.end_s.max() - batch.start_s.min())
     hosts, start_s, end_s, burst = intervals.union(
         outline.steps["host"][steps], batch.start_s[sent], batch.end_s[sent], pause_s
     )
-    sizes = np.rint(np.bincount(burst, outline.steps["size_bytes"][steps]) * shrink).astype(np.int64)
+    sizes = np.rint(scale.real_bytes(np.bincount(burst, outline.steps["size_bytes"][steps]))).astype(np.int64)
     return {"host": outline.hosts[hosts], "start_s": start_s, "end_s": end_s, "size_bytes": sizes}
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from testbed.analysis import activity, costs, links, traffic, verdict
 from testbed.base import inputs
-from testbed.runfolder import files, outline, regime, tables
+from testbed.runfolder import files, outline, tables
 from testbed.runfolder.files import Json
 from testbed.runfolder.records import Finding, Outcome
 from testbed.runfolder.run import Run, is_summed_up
+from testbed.scaling import Scale
 
 _TWINS_FIGURES = ("iteration_s", "messages", "drops", "ecn_marks", "retransmits", "reordered", "faults")
 
@@ -21,16 +22,16 @@ def _twin(folder: Path, no_twin: str | None, outside_writes: int) -> Json:
     """A run's twin and its figures, or why it has none."""
     if outside_writes:
         no_twin = "an outside controller changed the switches, which virtual time cannot repeat"
-    if (folder / regime.TWIN).exists():
+    if (folder / files.TWIN).exists():
         no_twin = "it did not start"
-    twin = Run(folder / regime.TWIN) if (folder / regime.TWIN / files.SUMMARY).is_file() else None
+    twin = Run(folder / files.TWIN) if (folder / files.TWIN / files.SUMMARY).is_file() else None
     if not twin or not twin.complete:
         unfinished = (
             twin and f"it did not finish: {twin.summary['error'] or 'it was killed.'}".splitlines()[0]
         )
         return {"twin": None, "no_twin": unfinished or no_twin, "true_size": None}
     figures = {key: twin.summary[key] for key in _TWINS_FIGURES}
-    return {"twin": regime.TWIN, "no_twin": None, "true_size": figures}
+    return {"twin": files.TWIN, "no_twin": None, "true_size": figures}
 
 
 def totals(outcome: Json) -> Json:
@@ -51,13 +52,14 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
         if not (folder / table.file).exists():
             tables.create(folder, table).close()
 
-    done = activity.analyse(folder, job, known["scale"]["bytes"])
+    scale = Scale.of(known)
+    done = activity.analyse(folder, job, scale)
     jobs = {name: costs.job(name, done) for name in job.jobs}
     main = jobs[job.jobs[0]]
     complete = closed and not error and main["iterations_finished"] == known["iterations"]
     end_s = done.end_s if complete else max(done.end_s, traffic.last_sample_s(folder))
-    flows = _flows(folder, job, done, known["scale"]["bytes"])
-    carried = traffic.read(folder, topology, end_s, known["scale"]["bytes"])
+    flows = _flows(folder, job, done, scale)
+    carried = traffic.read(folder, topology, end_s, scale)
     by_link = links.table(carried, job)
     tables.write(folder, tables.FLOWS, flows)
     tables.write(folder, tables.LINKS, by_link)
@@ -107,12 +109,12 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
     if complete:
         findings += [*verdict.check_times(summary), *verdict.check_rates(carried, known["switch"])]
         findings += verdict.check_telemetry(folder, known["settings"]) if summary["packet_hops"] else []
-    summary["verdict"] = verdict.judge(findings, known["scale"]["bytes"])
+    summary["verdict"] = verdict.judge(findings, scale)
     files.write_json(folder / files.SUMMARY, files.plain(summary), indent=2)
     return Run(folder)
 
 
-def _flows(folder: Path, job: outline.Outline, done: activity.Activity, shrink: float) -> tables.Columns:
+def _flows(folder: Path, job: outline.Outline, done: activity.Activity, scale: Scale) -> tables.Columns:
     """The columns of flows.csv."""
     count, reported = len(job.paths), tables.read(folder, tables.FLOW_TOTALS)
     sums: tables.Columns = {name: np.zeros(count, dtype=np.int64) for name in reported if name != "flow"}
@@ -127,7 +129,7 @@ def _flows(folder: Path, job: outline.Outline, done: activity.Activity, shrink: 
         **sums,
         "flow": np.arange(count),
         "ecmp_path": np.array([" ".join(node for node, _ in path[1:]) for path in job.paths], dtype=object),
-        "goodput_bps": done.flows["acknowledged_bytes"] * (8 * shrink) / busy_s,
+        "goodput_bps": 8 * scale.real_bytes(done.flows["acknowledged_bytes"]) / busy_s,
     }
 
 

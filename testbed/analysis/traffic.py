@@ -10,6 +10,7 @@ import numpy as np
 
 from testbed.runfolder import tables
 from testbed.runfolder.tables import Array, Columns
+from testbed.scaling import Scale
 from testbed.topology.graph import Port, Topology
 
 _MOST_BINS = 1000
@@ -27,7 +28,7 @@ class Traffic:
     edges_s: Array  # real
     series: Columns  # tx_bytes, drops and ecn_marks in each bin, emulated; queue_mean and queue_max
     totals: Columns  # the counters' last values
-    shrink: float
+    scale: Scale
 
     @cached_property
     def row(self) -> dict[tuple[str, int], int]:
@@ -40,33 +41,37 @@ class Traffic:
         return np.array([port.link.rate_bps for port in self.ports])
 
     @cached_property
+    def _sent_bits(self) -> Array:
+        return 8 * self.scale.real_bytes(self.series["tx_bytes"])
+
+    @cached_property
     def _waiting_bits(self) -> Array:
         """What each port had counted and could not yet have sent, at the end of each bin.
 
         A frame is counted whole as it starts, so it may reach into the bins that follow.
         """
-        spare = self.series["tx_bytes"] * (8 * self.shrink) - np.outer(self.rates_bps, np.diff(self.edges_s))
+        spare = self._sent_bits - np.outer(self.rates_bps, np.diff(self.edges_s))
         ahead = np.cumsum(spare, axis=1)
         return ahead - np.minimum(0, np.minimum.accumulate(ahead, axis=1))
 
     @cached_property
     def load(self) -> Array:
         """The share of its rate that each port used in each bin."""
-        bits = self.series["tx_bytes"] * (8 * self.shrink) - np.diff(self._waiting_bits, axis=1, prepend=0)
+        bits = self._sent_bits - np.diff(self._waiting_bits, axis=1, prepend=0)
         return np.clip(bits / np.outer(self.rates_bps, np.diff(self.edges_s)), 0, 1)
 
     @cached_property
     def mean_load(self) -> Array:
         """The share of its rate that each port used over the run."""
         return np.minimum(
-            1, self.totals["tx_bytes"] * (8 * self.shrink) / (self.rates_bps * self.edges_s[-1])
+            1, 8 * self.scale.real_bytes(self.totals["tx_bytes"]) / (self.rates_bps * self.edges_s[-1])
         )
 
     @property
     def overrun(self) -> list[Port]:
         """The ports that got further ahead of their rate than the timing of samples explains."""
         allowed_bytes = _MOST_AHEAD_SHARE * self.totals["tx_bytes"] + _MOST_AHEAD_BYTES
-        ahead = self._waiting_bits.max(axis=1) > allowed_bytes * (8 * self.shrink)
+        ahead = self._waiting_bits.max(axis=1) > 8 * self.scale.real_bytes(allowed_bytes)
         return [self.ports[row] for row in np.flatnonzero(ahead)]
 
     def bins(self, start_s: float, end_s: float) -> slice:
@@ -76,7 +81,7 @@ class Traffic:
         return slice(first, min(count, max(first + 1, int(np.ceil(end_s / self.edges_s[1])))))
 
 
-def read(folder: Path, topology: Topology, end_s: float, shrink: float) -> Traffic:
+def read(folder: Path, topology: Topology, end_s: float, scale: Scale) -> Traffic:
     """The traffic from 0 to `end_s`, in equal bins that are no finer than the samples."""
     own = [port for name in topology.switch for port in topology.ports[name].values()]
     rows = {(port.node, port.number): row for row, port in enumerate(own)}
@@ -102,7 +107,7 @@ def read(folder: Path, topology: Topology, end_s: float, shrink: float) -> Traff
                 series[name][row] = _hold(at_s, kept[name][row, sampled], edges_s)
     uplinks = [port for name in topology.host for port in topology.ports[name].values()]
     facing = [rows[port.peer, port.peer_number] for port in uplinks]
-    return Traffic(own + uplinks, edges_s, _with_hosts(series, facing), _with_hosts(totals, facing), shrink)
+    return Traffic(own + uplinks, edges_s, _with_hosts(series, facing), _with_hosts(totals, facing), scale)
 
 
 def last_sample_s(folder: Path) -> float:

@@ -7,22 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
+from testbed import scaling
 from testbed.analysis.traffic import Traffic
 from testbed.job import Job
-from testbed.runfolder import regime, tables
+from testbed.runfolder import tables
 from testbed.runfolder.files import Json
 from testbed.runfolder.records import Finding
 from testbed.runfolder.tables import Array, Columns
+from testbed.scaling import Scale
 
 LEVELS = ("faithful", "degraded", "invalid")
 
 
-def judge(findings: Iterable[Finding], shrink: float) -> Json:
+def judge(findings: Iterable[Finding], scale: Scale) -> Json:
     """The worst level among the findings, with their reasons, the gravest first."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: -LEVELS.index(finding.level))
     return {
         "level": ordered[0].level if ordered else LEVELS[0],
-        "regime": "shrunk" if shrink > 1 else "true-size",
+        "regime": "shrunk" if scale.shrunk else "true-size",
         "reasons": [finding.reason for finding in ordered],
         "advice": list(dict.fromkeys(finding.advice for finding in ordered if finding.advice)),
     }
@@ -41,12 +43,12 @@ def check_grain(job: Job) -> list[Finding]:
         f"After shrinking, {job.grain.short_share:.0%} of the bytes travel in messages too short to time "
         f"well, which may move the iteration time by {job.grain.time_error:.0%}."
     )
-    return [Finding("degraded", reason, f"Try --scale {max(1, job.scale.bytes / 4):.0f}.")]
+    return [Finding("degraded", reason, f"Try {job.scale.finer}.")]
 
 
 def check_times(summary: Json) -> list[Finding]:
     """Lost packets cost a shrunk run a time that is not the real one. A twin has the real one."""
-    if summary["twin"] or regime.times_hold(summary):
+    if summary["twin"] or scaling.times_hold(summary):
         return []
     reason = "Loss decides this run's time, and shrinking changes both how often it comes and what it costs."
     return [Finding("degraded", reason, "Run it at true size.")]

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     with settings.explaining_errors():
         planned = make_plan(settings)
     described = document.describe(planned)
-    described["notes"] = [*described["notes"], *unused.in_plan(settings)]
+    described["notes"] = [*described["notes"], *map(str, unused.in_plan(settings))]
     text = json.dumps(described) if args.json else plan_text.describe(described)
     if args.report:
         path = write_plan(described, planned.topology, Path(os.path.expanduser(args.report)))

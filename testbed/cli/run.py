@@ -20,9 +20,8 @@ from testbed.cli import arguments
 from testbed.driver.setup import Progress
 from testbed.experiment import duration, session, twin
 from testbed.experiment.prepare import Experiment
-from testbed.job import TRUE_SIZE
-from testbed.plan import scaling
 from testbed.runfolder.run import Run
+from testbed.scaling import TRUE_SIZE
 
 INVALID = 3
 _LONG_RUN_S = 300
@@ -74,7 +73,7 @@ def _opening(setup: Experiment) -> Iterator[str]:
     else:
         way = "real BMv2" if setup.switch == "bmv2" else "the embedded switch"
         way += " (BMv2 is not installed)" if options.switch == "auto" and setup.switch != "bmv2" else ""
-        expected_s = scaling.wall_time_s(setup.plan, scale)
+        expected_s = scale.emulated_s(setup.plan.run_s)
     yield f"Running {setup.settings.originals().workload.model} on {setup.topology.name} with {way}."
     if twin.is_wanted(setup):
         yield (
@@ -83,7 +82,7 @@ def _opening(setup: Experiment) -> Iterator[str]:
             else f"Its twin at true size follows, for {_twin_time(setup)}. --no-twin skips it."
         )
     notes = (*setup.plan.notes, *setup.job.notes, *setup.programs.notes)
-    yield from (note for note in notes if note.startswith("warning: "))
+    yield from (str(note) for note in notes if note.is_warning)
     if expected_s > _LONG_RUN_S:
         yield (
             f"warning: this run may take {units.format_duration(expected_s)}. To shorten it, press Ctrl-C"

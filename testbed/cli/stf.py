@@ -41,8 +41,8 @@ def run(args: argparse.Namespace) -> int:
                 f"{path}: the test has no statements. Start with a packet line and an expect line."
             )
     compiled = find_program(args.program)
-    if compiled.warnings:
-        print(compiled.warnings, file=sys.stderr)
+    for note in compiled.notes:
+        print(note, file=sys.stderr)
     passed = True
     for path, lines in tests:
         result = runner.run(compiled.json, lines, switch, trace=args.trace, source=compiled.name)

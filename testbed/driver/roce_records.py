@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from testbed.engine.transport import Echo, FlowCounts, TransportCounts
 from testbed.job import Job
-from testbed.live.fabric.switches import CHECKSUM_ADVICE
 from testbed.runfolder.records import FlowTotals, InBandRecord, UserSample
+
+CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 checksum."
 
 
 def flow_totals(counts: Mapping[int, FlowCounts]) -> list[FlowTotals]:

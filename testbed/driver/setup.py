@@ -12,12 +12,11 @@ from testbed.base.options import option
 from testbed.base.units import auto_or, choice, integer, parse_bool, parse_duration, parse_positive
 from testbed.base.usercode import Scripting
 from testbed.engine.options import TransportOptions
-from testbed.job import Job, Scale
+from testbed.job import Job
 from testbed.p4.programs import Programs
 from testbed.plan.planning import Plan
-from testbed.plan.scaling import VIRTUAL_PACKETS
-from testbed.runfolder.regime import QUEUE_FAULTS
 from testbed.runner.faults.resolve import Fault
+from testbed.scaling import QUEUE_FAULTS, VIRTUAL_PACKETS, EmulatedLink, Scale
 from testbed.topology import names
 from testbed.topology.graph import Link, Topology
 
@@ -71,9 +70,14 @@ class Setup:
         """How the run's own Python is loaded and called."""
         return Scripting(self.inputs, self.options.seed, self.options.hook_limit)
 
+    @property
+    def links(self) -> dict[Link, EmulatedLink]:
+        """The links as the run builds them."""
+        return self.job.scale.links(self.topology, self.job.wire.frame_bytes)
+
     def costed_faults(self, scale: Scale) -> tuple[Fault, ...]:
         """The faults whose cost a virtual run measures, by one more run each. Shrunk queues have none."""
-        packets = len(self.faults) * self.plan.load.packets / scale.bytes
+        packets = len(self.faults) * scale.emulated_bytes(self.plan.load.packets)
         too_long = len(self.faults) > _MOST_COSTED_FAULTS or packets > VIRTUAL_PACKETS
         unreal = scale.shrunk and any(fault.kind in QUEUE_FAULTS for fault in self.faults)
         return () if too_long or unreal else self.faults

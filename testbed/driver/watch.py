@@ -15,7 +15,6 @@ from rich.text import Text
 
 from testbed.base.units import format_duration
 from testbed.driver.setup import Setup
-from testbed.plan import scaling
 from testbed.runfolder.records import PortSample
 
 _REFRESH_S, _LINE_PERIOD_S = 0.25, 1.0
@@ -35,8 +34,8 @@ class Watch:
     """A table that is redrawn in place; where the output is no terminal, a line a second."""
 
     def __init__(self, setup: Setup) -> None:
-        self._ports, self._time_scale = setup.topology.ports, setup.job.scale.time
-        self._links = {link: scaling.link(link, setup.job) for link in setup.topology.links}
+        self._ports, self._scale = setup.topology.ports, setup.job.scale
+        self._links = setup.links
         self._console = rich.get_console()
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._before: dict[tuple[str, int], PortSample] = {}
@@ -59,7 +58,7 @@ class Watch:
         self._before = now
         if not rows:
             return
-        real_s = next(iter(now.values())).time_s / self._time_scale
+        real_s = self._scale.real_s(next(iter(now.values())).time_s)
         heading = f"{share_done:.0%} done, {format_duration(real_s)} of real time"
         if self._console.is_terminal:
             self._live.update(Group(Text(heading), self._table(rows)), refresh=True)

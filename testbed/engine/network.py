@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from testbed.base.errors import RunError
+from testbed.base.notes import Note, warning
 from testbed.engine import binding
 from testbed.engine.binding import PICOSECONDS, picoseconds
 from testbed.topology.graph import Link, QueueLimit
@@ -213,13 +214,15 @@ class Network:
                 for link in self._captures:
                     self.core.link_set_captured(self.address, link, False)
 
-    def capture_notes(self) -> Iterator[str]:
+    def capture_notes(self) -> Iterator[Note]:
         """What the captures leave out."""
         self.flush_captures()
         if self._cut_frames:
-            yield f"In the captures, {self._cut_frames:,} later frames are cut short after their headers."
+            yield Note(
+                f"In the captures, {self._cut_frames:,} later frames are cut short after their headers."
+            )
         if self._captured_bytes > _MOST_CAPTURED_BYTES:
-            yield f"warning: the captures end early, at their limit of {_MOST_CAPTURED_BYTES // 2**30} GiB."
+            yield warning(f"the captures end early, at their limit of {_MOST_CAPTURED_BYTES // 2**30} GiB.")
 
     def fault_drops(self, link: Link) -> int:
         """The frames that faults have taken from a link, in both directions."""

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from testbed.engine.network import FRAME_BYTES, Wire
 from testbed.engine.options import TransportOptions
-from testbed.job import TRUE_SIZE, Scale
+from testbed.scaling import TRUE_SIZE, Scale
 from testbed.topology.graph import Link, QueueLimit, Topology
 from testbed.topology.routes import Routes
 
@@ -81,8 +81,8 @@ def tune(
     total_bytes: int = 0,
 ) -> Tuning:
     """The defaults for a fabric, with the user's `--cc-param` values. `total_bytes` is the run's payload."""
-    factors = dict.fromkeys(TIMES, scale.blend(scale.time, scale.slowdown))
-    factors["byte_counter"] = scale.blend(1 / scale.bytes, 1)
+    factors = dict.fromkeys(TIMES, scale.blend(scale.emulated_s(1), scale.real_rate(1)))
+    factors["byte_counter"] = scale.blend(1 / scale.real_bytes(1), 1)
     given = {"byte_counter": Tuning.byte_counter, **options.parameters()}
     given = {name: value * factors.get(name, 1) for name, value in given.items()}
     ack_every = int(given.get("ack_every", Tuning.ack_every))
@@ -90,12 +90,12 @@ def tune(
     rtt = given.get("rtt", path_s + WALL_JITTER_S * wall_clock)
     timeout = max(2 * rtt + queues_s, WALL_SHORTEST_TIMEOUT_S * wall_clock)
     line_bps = max(wires[topology.uplink(host.name).link].rate_bps for host in topology.hosts)
-    usual_interval = scale.blend(max(rtt, _CNP_INTERVAL_BITS / scale.bytes / line_bps), 2 * rtt)
+    usual_interval = scale.blend(max(rtt, _CNP_INTERVAL_BITS / scale.real_bytes(1) / line_bps), 2 * rtt)
     cnp_interval = given.get("cnp_interval", usual_interval)
     timer = _TIMERS_PER_CNP_INTERVAL * cnp_interval
     tuning = Tuning(
         options,
-        scale.slowdown,
+        scale.real_rate(1),
         rtt,
         timeout,
         patience=max(10.0, 3 * timeout) if wall_clock else 200 * timeout,
@@ -131,7 +131,7 @@ def _longest_path(
         path = [wires[port.link] for port in ports]
         limits = [topology.data_limits.get((port.node, port.number), QueueLimit("", 0, 0)) for port in ports]
         frame_s = [
-            max(8 * FRAME_BYTES / wire.rate_bps, scale.slowdown / limit.rate_pps)
+            max(8 * FRAME_BYTES / wire.rate_bps, scale.real_rate(1) / limit.rate_pps)
             for wire, limit in zip(path, limits, strict=True)
         ]
         packets = [

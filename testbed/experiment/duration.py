@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from testbed.driver.setup import Setup
-from testbed.job import Scale
-from testbed.plan import scaling
+from testbed.scaling import Scale
 
 # Between the machines of docs/performance.md. Others differ by a factor of two or so.
 _START_S, _HOP_S, _STEP_S = 1.0, 180e-9, 20e-6
@@ -15,10 +14,10 @@ _HOSTS_THAT_DOUBLE_A_HOP = 250
 def in_virtual_time(setup: Setup, scale: Scale) -> float:
     """The seconds that a set-up's job takes at a scale, with the runs that measure its faults' costs."""
     hop_s = _HOP_S * (1 + len(setup.topology.hosts) / _HOSTS_THAT_DOUBLE_A_HOP)
-    one_s = scaling.virtual_packet_hops(setup.plan, scale) * hop_s
+    one_s = scale.emulated_bytes(setup.plan.load.hops) * hop_s
     one_s += len(setup.job.steps) * setup.job.iterations * _STEP_S
     if setup.transport.algorithm == "python":
-        one_s += setup.plan.load.packets / scale.bytes * _HOOKED_PACKET_S
+        one_s += scale.emulated_bytes(setup.plan.load.packets) * _HOOKED_PACKET_S
     return _START_S + one_s * (1 + len(setup.costed_faults(scale)))
 
 

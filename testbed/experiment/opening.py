@@ -29,7 +29,7 @@ def begin(setup: Experiment, no_twin: str | None = None) -> None:
         "clock": settings.run.clock,
         "transport": settings.transport.transport,
         "seed": settings.run.seed,
-        "scale": {"bytes": job.scale.bytes, "slowdown": job.scale.slowdown, "time": job.scale.time},
+        "scale": job.scale.to_json(),
         "iterations": job.iterations,
         "predicted_iteration_s": plan["predicted"]["iteration_s"],
         "settings": dict(settings.given),
@@ -46,11 +46,11 @@ def begin(setup: Experiment, no_twin: str | None = None) -> None:
             fault.text: [(link.a, link.a_port) for link in fault.links] for fault in setup.faults
         },
         "findings": [dataclasses.asdict(finding) for finding in verdict.check_grain(job)],
-        "notes": [*plan["notes"], *job.notes, *setup.programs.notes],
+        "notes": [*plan["notes"], *map(str, (*job.notes, *setup.programs.notes))],
     }
     nothing_yet = {
         "complete": False,
-        "verdict": verdict.judge([verdict.unfinished(None)], job.scale.bytes),
+        "verdict": verdict.judge([verdict.unfinished(None)], job.scale),
         "twin": None,
         "iteration_s": None,
         "bytes": {"planned": job.planned_bytes, "delivered": 0},

@@ -10,6 +10,7 @@ from types import ModuleType
 from testbed import topology
 from testbed.base import inputs, reading
 from testbed.base.errors import InputError
+from testbed.base.notes import warning
 from testbed.base.usercode import Scripting
 from testbed.driver.setup import RunOptions, Setup
 from testbed.experiment import unused
@@ -63,8 +64,9 @@ def make_plan(settings: Settings) -> Plan:
         try:
             programs = load_programs(replace(settings.program, controller=None), fabric)
         except InputError as error:
-            note = f"warning: paths are taken to be ECMP's, as the program is not ready: {error}"
-            return _plan(settings, replace(fabric, notes=(*fabric.notes, note.splitlines()[0])))
+            reason = str(error).splitlines()[0]
+            note = warning(f"paths are taken to be ECMP's, as the program is not ready: {reason}")
+            return _plan(settings, replace(fabric, notes=(*fabric.notes, note)))
         return _routed(settings, planned, programs)
 
 

@@ -18,7 +18,7 @@ from testbed.experiment import twin
 from testbed.experiment.opening import begin
 from testbed.experiment.prepare import Experiment, driver_of, prepare
 from testbed.experiment.settings import Settings
-from testbed.runfolder import files, regime
+from testbed.runfolder import files
 from testbed.runfolder.run import Run
 
 RUNS = Path("runs")
@@ -81,8 +81,8 @@ def owes_twin(setup: Experiment, run: Run) -> bool:
 def execute_twin(setup: Experiment, progress: Progress = lambda share: None) -> Run:
     """Add the twin to a finished run, and give that run. If the twin fails, the run stays whole."""
     try:
-        (setup.folder / regime.TWIN).mkdir()  # which tells from now on that it was due
-        execute(start(twin.settings_of(setup), setup.folder / regime.TWIN), progress)
+        (setup.folder / files.TWIN).mkdir()  # which tells from now on that it was due
+        execute(start(twin.settings_of(setup), setup.folder / files.TWIN), progress)
     except Error as error:
         raise RunError(f"the twin at true size failed: {error}") from None
     finally:

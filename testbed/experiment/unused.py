@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from testbed.base import reading
+from testbed.base.notes import Note, warning
 from testbed.experiment.settings import Settings, flag
 from testbed.job import Job
 
 
-def in_run(settings: Settings, job: Job) -> Iterator[str]:
+def in_run(settings: Settings, job: Job) -> Iterator[Note]:
     """The settings that this run does not use."""
     run, kinds = settings.run, {fault.kind for fault in settings.faults.fault}
     repairs = bool(kinds & {"down", "flap"})
@@ -24,23 +25,23 @@ def in_run(settings: Settings, job: Job) -> Iterator[str]:
     )
     yield from _in_storage(settings)
     if "slow" in kinds and all(step.duration_s <= step.fixed_s for step in job.steps):
-        yield "warning: a slow fault has no effect here. It needs a workload that computes."
+        yield warning("a slow fault has no effect here. It needs a workload that computes.")
     if settings.transport.algorithm == "python":
         assigned = set(
             re.findall(r"self\.(\w+) *[-+*/]?=(?!=)", reading.read_text(Path(settings.transport.cc)))
         )
         if (near := assigned & {"rate", "window", "cwnd"}) and not assigned & {"rate_bps", "window_bytes"}:
-            yield f"warning: self.{min(near)} has no effect. Set self.rate_bps or self.window_bytes."
+            yield warning(f"self.{min(near)} has no effect. Set self.rate_bps or self.window_bytes.")
 
 
-def in_plan(settings: Settings) -> Iterator[str]:
+def in_plan(settings: Settings) -> Iterator[Note]:
     """The settings that a user may wrongly expect to see in a prediction."""
     if settings.faults.fault:
-        yield "warning: the prediction leaves out --fault. To see what it costs, use testbed run."
+        yield warning("the prediction leaves out --fault. To see what it costs, use testbed run.")
     yield from _in_storage(settings)
 
 
-def _in_storage(settings: Settings) -> Iterator[str]:
+def _in_storage(settings: Settings) -> Iterator[Note]:
     storage = settings.storage
     writes = storage.mode != "none"
     yield from _unless(writes, "--checkpoint sync or async", settings, "checkpoint_every")
@@ -62,7 +63,7 @@ def _in_storage(settings: Settings) -> Iterator[str]:
     )
 
 
-def _unless(used: bool, need: str, settings: Settings, *names: str) -> Iterator[str]:
+def _unless(used: bool, need: str, settings: Settings, *names: str) -> Iterator[Note]:
     for name in names:
         if name in settings.given and not used:
-            yield f"warning: {flag(name)} has no effect here. It needs {need}."
+            yield warning(f"{flag(name)} has no effect here. It needs {need}.")

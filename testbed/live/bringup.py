@@ -10,7 +10,6 @@ from functools import partial
 
 from testbed.base.errors import RunError
 from testbed.driver.setup import Setup
-from testbed.job import TRUE_SIZE, Scale
 from testbed.live.fabric import forwarding
 from testbed.live.fabric.bmv2 import LEAST_DELAY_S, Bmv2Switches, relayed_links
 from testbed.live.fabric.embedded import EmbeddedSwitches
@@ -22,7 +21,7 @@ from testbed.p4runtime.client import remote
 from testbed.p4runtime.client.gateway import Gateway
 from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
-from testbed.plan import scaling
+from testbed.scaling import TRUE_SIZE, Scale
 from testbed.topology.neighbours import neighbours
 
 _LONG_PATH_LINKS = 8
@@ -86,7 +85,7 @@ class LiveFabric:
             ):
                 self.switches.find_queue_order(lambda: not probes.unreached(pairs[:1]))
 
-    def open_doors(self, outside: Outside) -> dict[str, str]:
+    def forward_ports(self, outside: Outside) -> dict[str, str]:
         """Connect each switch's P4Runtime to a listener outside, and give those addresses."""
         return {
             name: forwarding.open_to(listener, outside.guard, partial(self.gateway.address, name))
@@ -97,14 +96,13 @@ class LiveFabric:
 def blueprint_of(setup: Setup) -> Blueprint:
     """The fabric that a run needs."""
     shapes = {}
-    for link in setup.topology.links:
-        emulated = scaling.link(link, setup.job)
+    for link, emulated in setup.links.items():
         too_short = setup.switch == "bmv2" and emulated.delay_s < LEAST_DELAY_S
         delay_s = 0.0 if too_short else emulated.delay_s
         shapes[link] = Shape(emulated.rate_bps, delay_s, emulated.buffer_packets)
     faulty = tuple(dict.fromkeys(link for fault in setup.faults for link in fault.links))
     frame_bytes, seed = setup.job.wire.frame_bytes, setup.options.seed
-    logs, limits = setup.folder / "logs", scaling.queue_limits(setup.topology, setup.job.scale)
+    logs, limits = setup.folder / "logs", setup.job.scale.queue_limits(setup.topology)
     return Blueprint(setup.topology, setup.programs, shapes, frame_bytes, seed, faulty, logs, limits)
 
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from testbed import scaling
 from testbed.base import units
 from testbed.base.errors import InputError, RunError
 from testbed.base.inputs import Record
 from testbed.base.usercode import Scripting
 from testbed.driver.setup import RunOptions
 from testbed.engine import build
-from testbed.job import WIRES, Scale
+from testbed.job import WIRES
 from testbed.live.bringup import bring_up
 from testbed.live.fabric import sandbox
 from testbed.live.fabric.init import Outside
 from testbed.live.fabric.switches import Blueprint, Shape
 from testbed.p4.programs import Programs
-from testbed.plan import scaling
 from testbed.plan.planning import Plan
+from testbed.scaling import Scale
 from testbed.topology.graph import Topology
 from testbed.topology.routes import Routes
 
@@ -31,7 +32,6 @@ MOST_HOPS_PER_S = {"bmv2": 4096, "embedded": 16384}
 _FLOOD_S, _FLOODS = 0.15, 3
 _MOST_PAIRS = 64
 _UNMEASURED_HOPS_PER_S = 16_000.0
-_SOME_HOPS_PER_S = 1.0
 _ALWAYS_TRIED_HOPS_PER_S = 50_000  # a pinned R that needs fewer is left to the verdict
 _HOPELESS = {"bmv2": 2, "embedded": 10}  # times the flood's rate, whose one sender cannot fill the engine
 
@@ -46,17 +46,14 @@ def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -
         usable = USABLE_SHARE[switch] * measure(topology, programs, switch, scripting)
         # A power of two, so that the drift of a machine's speed seldom changes the scale between runs.
         hops_per_s = min(2.0 ** math.floor(math.log2(usable)), MOST_HOPS_PER_S[switch])
-        return scaling.for_wall_clock(plan, run.budget, hops_per_s, run.scale, None)
+        return scaling.for_wall_clock(plan.load, run.budget, hops_per_s, run.scale, None)
 
-    scale = scaling.for_wall_clock(plan, run.budget, MOST_HOPS_PER_S[switch], run.scale, run.slowdown)
-    # R and the hops a second are inversely proportional, so one choice of R gives the need at any other.
-    needed = (
-        _SOME_HOPS_PER_S * scaling.for_wall_clock(plan, 0.0, _SOME_HOPS_PER_S, 1.0).slowdown / run.slowdown
-    )
+    scale = scaling.for_wall_clock(plan.load, run.budget, MOST_HOPS_PER_S[switch], run.scale, run.slowdown)
+    needed = scale.emulated_rate(plan.load.peak_hops_per_s)
     if needed > _ALWAYS_TRIED_HOPS_PER_S and needed > _HOPELESS[switch] * (
         most := measure(topology, programs, switch, scripting)
     ):
-        fastest_bps = max(link.rate_bps for link in topology.links) / run.slowdown
+        fastest_bps = scale.emulated_rate(max(link.rate_bps for link in topology.links))
         raise InputError(
             f"--slowdown {run.slowdown:g} asks for links of {units.format_rate(fastest_bps)} and "
             f"{needed:,.0f} packet hops a second, but this machine's CPU forwards about {most:,.0f}. "

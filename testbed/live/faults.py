@@ -13,7 +13,7 @@ from testbed.runner.faults.controls import LinkState
 from testbed.topology.graph import Link
 
 
-class Levers:
+class LiveControls:
     """See `faults.controls.Controls`."""
 
     def __init__(self, fabric: LiveFabric, team: Team, job: Job, status: Mapping[str, Status]) -> None:

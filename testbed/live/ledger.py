@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from testbed.base.notes import Note, warning
 from testbed.live.fabric.switches import PortKey, WireCounts
 from testbed.p4runtime.client.ports import PortTotals
 from testbed.runfolder.records import Drops, Finding
@@ -43,7 +44,7 @@ class Ledger:
         self._topology, self._counts, self._counted = topology, counts, counted
         self._queue = self._program = self._unowned = 0
         self._too_long = counts.oversize_drops
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         self._copying: list[str] = []
         self._link_gaps = {link: gap for link in topology.links if (gap := self._link_gap(link))}
         for switch in topology.switch:
@@ -76,7 +77,9 @@ class Ledger:
             self._copying.append(switch)
         if elsewhere > 0:
             self._notes.append(
-                f"{switch} sent {elsewhere:,} frames to no link of its own; they count as program drops."
+                Note(
+                    f"{switch} sent {elsewhere:,} frames to no link of its own; they count as program drops."
+                )
             )
         self._queue += queue
         self._program += program + max(0, elsewhere)
@@ -127,13 +130,13 @@ class Ledger:
             "host_marked_packets": self._counts.received_marks,
         }
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What the user should know of the drops."""
         if not self._too_long:
             return self._notes
         return [
             *self._notes,
-            f"{self._too_long:,} frames outgrew the links' MTU; they count as program drops.",
+            warning(f"{self._too_long:,} frames outgrew the links' MTU; they count as program drops."),
         ]
 
     def findings(self) -> Iterator[Finding]:

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from testbed.base.notes import Note
 from testbed.live import checks
-from testbed.live.agent.host import Farewell
+from testbed.live.agent.host import FinalReport
 from testbed.live.bringup import LiveFabric
 from testbed.live.fabric.bmv2 import Bmv2Switches
 from testbed.live.fabric.cpu import CpuMeter
@@ -124,11 +125,11 @@ class Observer:
             self._recorder.user(reading.user)
         self._show(samples)
 
-    def outcome(self, farewells: Mapping[str, Farewell], run_s: float, error: str | None) -> Outcome:
+    def outcome(self, reports: Mapping[str, FinalReport], run_s: float, error: str | None) -> Outcome:
         """The totals and the verdict's findings. The books of a run that was cut short are not judged."""
         fabric = self._fabric
         counts = self._counts.since(self._baseline)
-        host_drops = counts.host_socket_drops + sum(each.health.socket_drops for each in farewells.values())
+        host_drops = counts.host_socket_drops + sum(each.health.socket_drops for each in reports.values())
         closed = self._counts is not self._baseline
         ledger = Ledger(
             self._topology, replace(counts, host_socket_drops=host_drops), self._totals if closed else {}
@@ -138,15 +139,13 @@ class Observer:
             if self._rested
             else replace(ledger.drops, emulator=counts.switch_socket_drops + host_drops)
         )
-        drops = replace(
-            drops, program=drops.program + sum(each.health.refused for each in farewells.values())
-        )
-        late_s = {host: farewell.late_s for host, farewell in farewells.items()}
+        drops = replace(drops, program=drops.program + sum(each.health.refused for each in reports.values()))
+        late_s = {host: report.late_s for host, report in reports.items()}
         notes = [*fabric.network.notes, *fabric.plane.notes, *ledger.notes()]
         measurements = {**ledger.measurements(), **self._rate.measurements(), **self._cpu.measurements()}
         measurements["agent_late_share"] = max(late_s.values(), default=0.0) / max(run_s, 1e-9)
         findings = [*self._cpu.findings(), *self._rate.findings()]
-        healths = [self._health, *(farewell.health for farewell in farewells.values())]
+        healths = [self._health, *(report.health for report in reports.values())]
         notes += dict.fromkeys(note for health in healths for note in health.notes)
         if frames_late_s := max(health.late_s for health in healths):
             measurements["frame_late_s"] = frames_late_s
@@ -155,8 +154,10 @@ class Observer:
             findings += [*self._judge_books(ledger), *checks.lateness(late_s, run_s), *self._program_limits()]
         if self._uncounted:
             notes.append(
-                f"Port figures of {_few(self._uncounted)} come from the interfaces: "
-                "the program has no port counters."
+                Note(
+                    f"Port figures of {_few(self._uncounted)} come from the interfaces: "
+                    "the program has no port counters."
+                )
             )
         return Outcome(
             drops=drops,

@@ -10,15 +10,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from testbed.base.errors import Error, RunError
+from testbed.base.notes import Note, warning
 from testbed.base.units import format_duration
 from testbed.driver.setup import Setup
 from testbed.live import checks, transports
-from testbed.live.agent.host import Farewell, Started, Status
+from testbed.live.agent.host import FinalReport, Started, Status
 from testbed.live.agent.team import Assignment, Team
 from testbed.live.bringup import LiveFabric, blaming
-from testbed.live.faults import Levers
+from testbed.live.faults import LiveControls
 from testbed.live.observer import Observer
-from testbed.plan import scaling
 from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Outcome, PortSample, StepRecord, WriteRecord
 from testbed.runner.faults.conductor import Conductor, watched_steps
@@ -67,15 +67,15 @@ class _Supervisor:
         self._fabric, self._setup, self._team = fabric, setup, team
         self._recorder, self._tell = recorder, tell
         self._status: dict[str, Status] = {}
-        self._levers = Levers(fabric, team, setup.job, self._status)
-        self._conductor = Conductor(setup.faults, setup.topology, setup.job, self._levers)
-        self._expected_s = max(scaling.wall_time_s(setup.plan, setup.job.scale), 1e-3)
+        self._controls = LiveControls(fabric, team, setup.job, self._status)
+        self._conductor = Conductor(setup.faults, setup.topology, setup.job, self._controls)
+        self._expected_s = max(setup.job.scale.emulated_s(setup.plan.run_s), 1e-3)
         self._selector = selectors.DefaultSelector()
         for host, connection in team.connections.items():
             self._selector.register(connection, selectors.EVENT_READ, host)
         self._last_step: dict[str, StepRecord] = {}
-        self._farewells: dict[str, Farewell] = {}
-        self._notes: list[str] = []
+        self._reports: dict[str, FinalReport] = {}
+        self._notes: list[Note] = []
         self._writes: list[WriteRecord] = []  # of outside controllers
         self._epoch_s = self._active_s = self._run_s = 0.0
         deadline_s = time.monotonic() + _READY_TIMEOUT_S
@@ -97,7 +97,7 @@ class _Supervisor:
             self._run_s = self._now()
             self._wind_up(finished, lasting)
             if lasting:
-                self._levers.release()
+                self._controls.release()
         if not finished:
             raise RunError(self._why_stuck(silence_s))
 
@@ -111,7 +111,7 @@ class _Supervisor:
     def _follow(self, silence_s: float) -> bool:
         """Until the job is done (True), or stuck."""
         poll_s = period_s = max(_LEAST_POLL_PERIOD_S, self._expected_s / _POLLS)
-        while not self._levers.have_finished(self._status):
+        while not self._controls.have_finished(self._status):
             fault_s = self._conductor.next_s
             self._listen(min(poll_s, poll_s if fault_s is None else fault_s) - self._now())
             now_s = self._now()
@@ -145,7 +145,7 @@ class _Supervisor:
                 self._recorder.writes(writes)
             self._writes = [write for write in writes if write.status != "PERMISSION_DENIED"]
             if self._writes:
-                self._notes.append("warning: an outside controller changed the switches. See writes.csv.")
+                self._notes.append(warning("an outside controller changed the switches. See writes.csv."))
             if self._setup.faults:
                 self._recorder.faults(self._conductor.records())
                 self._notes += self._conductor.notes()
@@ -157,7 +157,7 @@ class _Supervisor:
         while self._selector.get_map() and (left_s := deadline_s - time.monotonic()) > 0:
             with suppress(*tolerated):
                 self._listen(left_s)
-        self._recorder.flows(totals for farewell in self._farewells.values() for totals in farewell.flows)
+        self._recorder.flows(totals for report in self._reports.values() for totals in report.flows)
 
     def _listen(self, timeout_s: float) -> None:
         for key, _ in self._selector.select(max(0.0, timeout_s)):
@@ -176,7 +176,7 @@ class _Supervisor:
                 self._selector.unregister(key.fileobj)
                 if isinstance(message, Error):
                     raise message
-                self._farewells[host] = message
+                self._reports[host] = message
 
     def _take(self, host: str, status: Status) -> None:
         before = self._status.get(host, status)
@@ -205,19 +205,19 @@ class _Supervisor:
         return f": {describe(self._setup.job, coming[0], last.iteration)}" if coming else ""
 
     def _why_stuck(self, silence_s: float) -> str:
-        waits = [wait for farewell in self._farewells.values() for wait in farewell.stuck]
+        waits = [wait for report in self._reports.values() for wait in report.stuck]
         waits = list(dict.fromkeys(sorted(waits, key=lambda wait: "outstanding" not in wait)))[:3]
         silent = [
             f"the agent of {host} does not answer{self._work_of(host)}"
-            for host in self._status.keys() - self._farewells.keys()
+            for host in self._status.keys() - self._reports.keys()
         ]
-        causes = [self._conductor.diagnosis(), *(note for note in self.outcome("").notes if "MTU" in note)]
-        causes += [note for farewell in self._farewells.values() for note in farewell.health.notes][:3]
+        warnings = [note.text for note in self.outcome("").notes if note.is_warning]
+        causes = [self._conductor.diagnosis(), *warnings[:3]]
         stuck = f"the job is stuck: nothing got through for {format_duration(silence_s)}."
         return "\n  ".join([stuck, *silent[:3], *waits, *filter(None, causes)])
 
     def outcome(self, error: str | None) -> Outcome:
-        outcome = self._observer.outcome(self._farewells, self._run_s, error)
+        outcome = self._observer.outcome(self._reports, self._run_s, error)
         return replace(
             outcome,
             findings=(*checks.outside_writes(self._writes, self._setup.programs), *outcome.findings),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from testbed.base import inputs, locations, reading
 from testbed.base.errors import InputError
+from testbed.base.notes import Note, warning
 from testbed.p4 import contract
 from testbed.p4.frontend import compiler, pairs
 from testbed.p4.frontend.sources import Sources, read_sources
@@ -48,7 +49,8 @@ def _compiled(name: str, sources: Sources) -> Program:
     output = compiler.compile_sources(sources)
     key = sources.key if plain else hashlib.sha256(output.json.encode()).hexdigest()
     pairs.write(_cached(key), key, output)
-    return _read_pair(name, _cached(key), output.warnings and f"p4c warns about {name}:\n{output.warnings}")
+    notes = (Note(f"p4c warns about {name}:\n{output.warnings}"),) if output.warnings else ()
+    return _read_pair(name, _cached(key), notes)
 
 
 def is_default(program: Program) -> bool:
@@ -60,12 +62,12 @@ def _cached(key: str) -> Path:
     return locations.cache("p4") / key / "program.json"
 
 
-def _staleness(json_path: Path) -> str:
+def _staleness(json_path: Path) -> tuple[Note, ...]:
     source = json_path.with_suffix(".p4")
     ours = pairs.is_stamped(json_path) and os.path.isfile(source)
     if ours and not pairs.is_fresh(json_path, read_sources(source).key):
-        return f"warning: {json_path} was compiled before {source} or its includes changed. Give the .p4."
-    return ""
+        return (warning(f"{json_path} was compiled before {source} or its includes changed. Give the .p4."),)
+    return ()
 
 
 def _source_of_unbuilt(name: str) -> str:
@@ -79,7 +81,7 @@ def _source_of_unbuilt(name: str) -> str:
     return name if os.path.exists(path) and os.path.getmtime(path) >= edited_s else str(source)
 
 
-def _read_pair(name: str, json_path: Path, warnings: str = "") -> Program:
+def _read_pair(name: str, json_path: Path, notes: tuple[Note, ...] = ()) -> Program:
     program = reading.read_json(json_path)
     if not isinstance(program, dict) or not isinstance(program.get("pipelines"), list):
         raise InputError(f"{json_path}: is not a program that p4c compiled for BMv2. Give that, or the .p4.")
@@ -104,7 +106,7 @@ def _read_pair(name: str, json_path: Path, warnings: str = "") -> Program:
         contract.has_port_counters(info),
         level == 2 or (level == 1 and contract.routes_by_flow_hash(program)),
         contract.CONTROL_QUEUE in _names(program.get("actions")),
-        warnings,
+        notes,
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from testbed.base import locations, reading
 from testbed.base.errors import InputError, quote, suggest
+from testbed.base.notes import Note, warning
 from testbed.p4 import contract, hooks
 from testbed.p4.entries.commands import read_commands
 from testbed.p4.entries.entry_set import EntrySet
@@ -30,11 +31,11 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None = 
     own = {switch.name: _own_program(switch, options.p4, topology) for switch in topology.switches}
     chosen = {name: find(program or usual) for name, program in own.items()}
     distinct = list({program.json_path: program for program in chosen.values()}.values())
-    notes = [each.warnings for each in distinct if each.warnings]
+    notes = [note for each in distinct for note in each.notes]
     if options.p4 and (kept := [name for name, program in own.items() if program]):
         which = "every switch" if len(kept) == len(own) else ", ".join(kept[:8])
         notes.append(
-            f"warning: --p4 {options.p4} is not used where the topology gives a program: on {which}."
+            warning(f"--p4 {options.p4} is not used where the topology gives a program: on {which}.")
         )
     controller = Path(os.path.abspath(os.path.expanduser(options.controller))) if options.controller else None
     if controller:
@@ -43,7 +44,7 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None = 
     _check_thresholds(options, topology)
     notes += _unused_tuning(options, distinct)
     if cc == "hpcc" and not any(contract.IDENTITY in each.info.tables.by_name for each in distinct):
-        notes.append("warning: HPCC needs in-band telemetry, and no program here applies InBandTelemetry.")
+        notes.append(warning("HPCC needs in-band telemetry, and no program here applies InBandTelemetry."))
 
     watched = _watched(options.telemetry, distinct)
     files = _entry_files(options.entries, topology)
@@ -53,7 +54,10 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None = 
         listed = [Path(file) for file in switch.entries if not _is_for_another_program(Path(file), program)]
         if len(listed) < len(switch.entries):
             notes.append(
-                f"The topology's entries are for another program, so {program.name} gets generated routes."
+                Note(
+                    "The topology's entries are for another program, "
+                    f"so {program.name} gets generated routes."
+                )
             )
         entries = _read_entries([*listed, *files[switch.name]], program.info)
         notes += entries.notes
@@ -148,7 +152,7 @@ def _check_ports(topology: Topology) -> None:
             raise InputError(f"{name} has a port {highest}, and v1model's ports end at {DROP_PORT - 1}.")
 
 
-def _unused_tuning(options: ProgramOptions, programs: list[Program]) -> Iterator[str]:
+def _unused_tuning(options: ProgramOptions, programs: list[Program]) -> Iterator[Note]:
     """Not errors, since a sweep may keep such a setting while it varies the program."""
     needs = {
         "--ecn-min": (options.ecn_min, contract.ECN_PROFILE, "applies MarkCongestion"),
@@ -162,7 +166,7 @@ def _unused_tuning(options: ProgramOptions, programs: list[Program]) -> Iterator
     }
     for flag, (value, table, what) in needs.items():
         if value is not None and not any(table in program.info.tables.by_name for program in programs):
-            yield f"warning: {flag} has no effect on {programs[0].name}. It needs a program that {what}."
+            yield warning(f"{flag} has no effect on {programs[0].name}. It needs a program that {what}.")
 
 
 def _check_thresholds(options: ProgramOptions, topology: Topology) -> None:

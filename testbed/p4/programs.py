@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from testbed.base.notes import Note
 from testbed.p4.options import ProgramOptions
 from testbed.p4.p4info import P4Info
 
@@ -35,7 +36,7 @@ class Program:
     has_port_counters: bool  # without them, port figures must come from elsewhere
     has_known_paths: bool  # those of the bundled hash, or of single routes
     has_control_priority: bool  # without it, ACKs wait in the data queue
-    warnings: str = field(default="", repr=False)  # for the user; p4c's only if it ran just now
+    notes: tuple[Note, ...] = field(default=(), repr=False)  # for the user; p4c's only if it ran just now
 
     @property
     def info(self) -> P4Info:
@@ -103,7 +104,7 @@ class Programs:
     switches: Mapping[str, SwitchProgram]
     options: ProgramOptions
     controller: Path | None = None
-    notes: tuple[str, ...] = ()  # what was assumed or skipped, and the compiler's warnings
+    notes: tuple[Note, ...] = ()  # what was assumed or skipped, and the compiler's warnings
 
     @property
     def distinct(self) -> tuple[Program, ...]:

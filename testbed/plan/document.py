@@ -37,7 +37,7 @@ def describe(plan: Plan) -> dict[str, Any]:
             "count": 0,
         },
         **{category: _storage(plan, category) for category in plan.predicted.storage},
-        "notes": list(plan.notes),
+        "notes": list(map(str, plan.notes)),
     }
     if len(plan.tenants) > 1:
         document["jobs"] = {

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from testbed import topology as topologies
+from testbed.base.notes import Note, warning
 from testbed.job import WIRES, Calendar, Wire
 from testbed.plan.iteration import matching, storage
 from testbed.plan.iteration.framing import frame
@@ -22,21 +23,13 @@ from testbed.plan.place import placement, tenants
 from testbed.plan.place.tenants import Tenant
 from testbed.plan.predict import prediction
 from testbed.plan.predict.prediction import Prediction, Problem
+from testbed.scaling import Load
 from testbed.topology.graph import Topology
 from testbed.workload.operations import Workload
 from testbed.workload.options import WorkloadOptions
 
 _PACKED = PlanOptions()
 _NO_STORAGE = StorageOptions()
-
-
-@dataclass(frozen=True)
-class Load:
-    """The real data packets of a whole run."""
-
-    packets: float
-    hops: float  # each packet, times the switches that it crosses
-    senders: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -105,20 +98,24 @@ class Plan:
         return max(predicted.run_s for predicted in self.predictions)
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """Assumptions and warnings, for the user."""
         notes = [
-            f"{note} (job {t.name})" if t.name else note for t in self.tenants for note in t.workload.notes
+            replace(note, text=f"{note.text} (job {t.name})") if t.name else note
+            for t in self.tenants
+            for note in t.workload.notes
         ]
         calendar = self.problem.calendar
         if calendar.checkpoint_every > calendar.iterations:
             notes.append(
-                f"warning: no checkpoint is written: the interval of {calendar.checkpoint_every} iterations "
-                f"is longer than the run of {calendar.iterations}."
+                warning(
+                    f"no checkpoint is written: the interval of {calendar.checkpoint_every} iterations "
+                    f"is longer than the run of {calendar.iterations}."
+                )
             )
         if not self.load.packets:
             notes.append(
-                "warning: no traffic crosses the fabric, as the ranks talk only inside their servers."
+                warning("no traffic crosses the fabric, as the ranks talk only inside their servers.")
             )
         return (*self.topology.notes, *notes)
 
@@ -130,11 +127,13 @@ class Plan:
         nodes = problem.training.nodes + around.nodes
         totals = _pair_totals((node, float(problem.calendar.count(node.when))) for node in nodes)
         packets = {pairs: float(sizes.sum()) / self.wire.payload_bytes for pairs, sizes in totals.items()}
-        senders = sorted(
-            {host for pairs, sizes in totals.items() for host in np.unique(pairs.source[sizes > 0]).tolist()}
-        )
-        hops = sum(count * network.reach(pairs).switches for pairs, count in packets.items())
-        return Load(sum(packets.values()), hops, tuple(network.names[host] for host in senders))
+        senders = {host for pairs, sizes in totals.items() for host in np.unique(pairs.source[sizes > 0])}
+        names = [network.names[host] for host in senders] or [self.topology.gpu_hosts[0].name]
+        rate_bps = sum(port.link.rate_bps for host in names for port in self.topology.ports[host].values())
+        count = sum(packets.values())
+        hops = sum(n * network.reach(pairs).switches for pairs, n in packets.items())
+        peak = rate_bps / 8 / self.wire.frame_bytes * (hops / count if count else 1.0)
+        return Load(count, hops, peak, self.run_s, self.topology.rates_are_emulated)
 
     def traffic_matrix(self, job: int | None = None) -> dict[str, dict[str, int]]:
         """The bytes that one iteration's training sends across the fabric, in one job or in all."""

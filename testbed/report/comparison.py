@@ -30,7 +30,7 @@ def warnings(groups: Sequence[Group]) -> Iterator[str]:
                 yield f"{group.name}: {which} {level}, not faithful. {reasons}"
         yield from (f"{run.folder} is incomplete, and is left out." for run in group.runs if not run.complete)
     scales = {
-        wording.scale(run.summary) if run.at_true_size.shrunk else "true size": group.name
+        str(run.scale) if run.at_true_size.shrunk else "true size": group.name
         for group in groups
         for run in group.complete
     }

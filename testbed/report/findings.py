@@ -6,11 +6,13 @@ import os
 import shlex
 from collections.abc import Iterator
 
+from testbed import scaling
+from testbed.base.notes import Note
 from testbed.base.units import format_rate, format_size
 from testbed.report import wording
 from testbed.report.charts import timeline
 from testbed.report.wording import category_name, percent, plural, show
-from testbed.runfolder import regime, tables
+from testbed.runfolder import tables
 from testbed.runfolder.files import Json
 from testbed.runfolder.run import Run
 
@@ -25,7 +27,7 @@ def of(run: Run) -> list[str]:
     summary, links = run.summary, tables.rows(run.table("links"))
     faults = [fault(record, run) for record in summary["faults"]]
     queues = [f"Queues: {no_queues(run)}"] if run.shrunk else _congestion(summary, links)
-    if not regime.times_hold(summary):
+    if not scaling.times_hold(summary):
         return [*faults, *queues]
     return [
         *_time(summary),
@@ -47,7 +49,7 @@ def verdict_line(run: Run) -> str:
 
 def scope(run: Run) -> str:
     """What a shrunk run can tell."""
-    kept = "paths, load and overlap" if regime.times_hold(run.summary) else "paths and bytes"
+    kept = "paths, load and overlap" if scaling.times_hold(run.summary) else "paths and bytes"
     return f"it holds for {kept}, and not for queues, marks, drops or congestion control"
 
 
@@ -62,11 +64,7 @@ def doubts(run: Run) -> list[str]:
 def warnings(run: Run) -> list[str]:
     """The warnings among the notes of a run and its twin."""
     leading, own = (
-        [
-            note.removeprefix("warning: ")
-            for note in each.summary.get("notes", ())
-            if note.startswith("warning: ")
-        ]
+        [note.text for note in map(Note.stored, each.summary.get("notes", ())) if note.is_warning]
         for each in (run.at_true_size, run)
     )
     return [*leading, *(f"On {wording.switch(run.summary)}: {note}" for note in own if note not in leading)]
@@ -75,10 +73,10 @@ def warnings(run: Run) -> list[str]:
 def also_ran(run: Run) -> str:
     """That the program ran on the switch itself, beside its twin."""
     summary = run.summary
-    timed = f", and an iteration took {show(run.iteration_s)}" if regime.times_hold(summary) else ""
+    timed = f", and an iteration took {show(run.iteration_s)}" if scaling.times_hold(summary) else ""
     hops = plural(summary["packet_hops"], "packet hop")
     return (
-        f"on {wording.switch(summary)} with the {summary['clock']} clock ({wording.scale(summary)}): it "
+        f"on {wording.switch(summary)} with the {summary['clock']} clock ({run.scale}): it "
         f"delivered {format_size(summary['bytes']['delivered'])} in {hops}{timed}"
     )
 
@@ -127,7 +125,7 @@ def bottleneck(run: Run) -> Iterator[str]:
     link = next(iter(summary["bottlenecks"]), None)
     if (
         not link
-        or not regime.times_hold(summary)
+        or not scaling.times_hold(summary)
         or link["waited_s"] < _NOTABLE_SHARE / 2 * summary["duration_s"]
     ):
         return

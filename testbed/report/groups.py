@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from testbed import scaling
 from testbed.base.units import format_duration
 from testbed.report import wording
 from testbed.report.wording import count
-from testbed.runfolder import files, regime
+from testbed.runfolder import files
 from testbed.runfolder.files import Json
 from testbed.runfolder.run import Run
 
@@ -35,7 +36,7 @@ class Metric:
         """A run's figure at true size, or its shrunk one where that holds."""
         run = run.at_true_size
         with files.interpreting(run.folder / files.SUMMARY):
-            holds = not run.shrunk or (self.survives_shrinking and regime.times_hold(run.summary))
+            holds = not run.shrunk or (self.survives_shrinking and scaling.times_hold(run.summary))
             return self.read(run.summary) if run.complete and holds else None
 
 
@@ -85,7 +86,7 @@ class Group:
             return True
         runs = self.runs[0], other.runs[0]
         asked = any(
-            regime.asks_about_queues(r.summary["settings"], regime.fault_kinds(r.summary)) for r in runs
+            scaling.asks_about_queues(r.summary["settings"], scaling.fault_kinds(r.summary)) for r in runs
         )
         ours, theirs = (
             (
@@ -97,7 +98,7 @@ class Group:
         )
         # What queues cost one side at true size, the other would be spared.
         unfair = any(
-            regime.overran(run.at_true_size.summary, _FAIR_OVERRUN)
+            scaling.overran(run.at_true_size.summary, _FAIR_OVERRUN)
             for run in (*self.complete, *other.complete)
             if not run.at_true_size.shrunk
         )

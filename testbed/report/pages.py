@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from testbed import scaling
 from testbed.analysis.summary import open_summed_up
 from testbed.analysis.verdict import LEVELS
 from testbed.base.units import format_size
@@ -15,7 +16,7 @@ from testbed.report.blocks import Block, Chart, Code, Headline, Page, Section, T
 from testbed.report.charts import completion, network, telemetry, timeline, timing
 from testbed.report.render import document
 from testbed.report.wording import percent, plural, show
-from testbed.runfolder import files, regime
+from testbed.runfolder import files
 from testbed.runfolder.files import Json
 from testbed.runfolder.run import Run
 from testbed.topology.graph import Topology
@@ -38,9 +39,7 @@ def of_run(run: Run) -> Page:
     """Everything that a run's report holds. It leads with the twin, where there is one."""
     with files.interpreting(run.folder / files.SUMMARY):
         summary, leading = run.summary, run.at_true_size
-        ways = [
-            f"{wording.switch_and_clock(r.summary)}, {wording.scale(r.summary)}" for r in (run.twin, run) if r
-        ]
+        ways = [f"{wording.switch_and_clock(r.summary)}, {r.scale}" for r in (run.twin, run) if r]
         scope = f"It is shrunk, so {findings.scope(run)}." if leading.shrunk else ""
         return Page(
             title=f"{summary['model']} on {summary['topology']}",
@@ -63,7 +62,7 @@ def _sections(run: Run) -> list[Section]:
     matrix = Section("Traffic matrix", list(network.matrices(run.topology, sides)))
     ports = Section("Ports", list(network.ports(run, axis)))
     own = Section("Your telemetry", telemetry.blocks(run, axis))
-    if not regime.times_hold(run.summary):
+    if not scaling.times_hold(run.summary):
         return [matrix, ports, own]
     return [
         Section("Time", [*timing.bandwidth(run), *_division(run), timeline.chart(run, axis), *_costs(run)]),
@@ -102,11 +101,11 @@ def _headlines(run: Run) -> Iterator[Headline]:
     share = (
         "all that was planned" if planned == delivered else f"{delivered / (planned or 1):.2%} of the plan"
     )
-    if regime.times_hold(summary):
+    if scaling.times_hold(summary):
         yield Headline("Iteration", show(summary["iteration_s"]), wording.against_prediction(summary))
     else:
         yield Headline("Iteration", wording.MISSING, findings.unknown_time(summary))
-    yield Headline("Delivered", format_size(delivered * summary["scale"]["bytes"]), share)
+    yield Headline("Delivered", format_size(run.scale.real_bytes(delivered)), share)
     yield Headline("Uplink imbalance", show(summary["imbalance"], "{:.2f}".format), "1 is even")
     if not run.shrunk:
         messages = summary["messages"]
@@ -187,7 +186,7 @@ def _settings(run: Run) -> Iterator[Block]:
     given = [(name, wording.setting(value)) for name, value in summary["settings"].items()]
     chosen = [
         ("ran on", wording.switch_and_clock(summary)),
-        ("ran at", wording.scale(summary)),
+        ("ran at", str(run.scale)),
         ("port figures from", summary["port_source"]),
         ("wall time", show(summary["wall_s"])),
     ]

@@ -6,10 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from testbed import scaling
 from testbed.base.units import format_size
 from testbed.report import findings, wording
 from testbed.report.wording import percent, plural, show
-from testbed.runfolder import regime, tables
+from testbed.runfolder import tables
 from testbed.runfolder.run import Run, is_summed_up
 
 _WIDTH = 100
@@ -28,7 +29,7 @@ def terminal(run: Run) -> str:
         lines.append(label.ljust(_LABEL_WIDTH) + ("\n" + " " * _LABEL_WIDTH).join(parts))
     lines.append("Results".ljust(_LABEL_WIDTH) + str(run.folder / "report.html"))
     leading = run.at_true_size.summary
-    if leading.get("bandwidth") and regime.times_hold(leading):
+    if leading.get("bandwidth") and scaling.times_hold(leading):
         lines[2:2] = [wording.aligned(wording.bandwidth_table(leading)), ""]
     return wording.printable("\n".join(lines))
 
@@ -43,9 +44,9 @@ def _wrap(text: str) -> list[str]:
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
     leading = run.at_true_size
     origin = "these figures are the twin's, from virtual time" if run.twin else "times below are real"
-    yield "Scale", f"{wording.scale(leading.summary)}; {origin}"
+    yield "Scale", f"{leading.scale}; {origin}"
     if is_summed_up(leading):
-        if regime.times_hold(leading.summary):
+        if scaling.times_hold(leading.summary):
             yield from _times(leading)
         else:
             yield "Iteration", findings.unknown_time(leading.summary)
@@ -78,9 +79,9 @@ def _times(run: Run) -> Iterator[tuple[str, str]]:
 
 def _costs(run: Run) -> Iterator[tuple[str, str]]:
     summary = run.summary
-    if summary["jobs"] and regime.times_hold(summary):
+    if summary["jobs"] and scaling.times_hold(summary):
         yield "Jobs", ", ".join(f"{name} {show(job['iteration_s'])}" for name, job in summary["jobs"].items())
-    for kind, totals in summary["storage"].items() if regime.times_hold(summary) else ():
+    for kind, totals in summary["storage"].items() if scaling.times_hold(summary) else ():
         yield "Storage", f"{wording.category_name(kind)}: {findings.storage(totals)}"
     for record in summary["faults"]:
         yield "Fault", findings.fault(record, run)
@@ -90,8 +91,8 @@ def _traffic(run: Run) -> Iterator[tuple[str, str]]:
     summary = run.summary
     planned, delivered = summary["bytes"]["planned"], summary["bytes"]["delivered"]
     amount = "all" if planned == delivered else f"{format_size(delivered)} of"
-    real = format_size(delivered * summary["scale"]["bytes"])
-    scaled = f" emulated ({real} real)" if summary["scale"]["bytes"] != 1 else ""
+    real = format_size(run.scale.real_bytes(delivered))
+    scaled = f" emulated ({real} real)" if run.shrunk else ""
     yield (
         "Delivered",
         f"{amount} {format_size(planned)}{scaled}, in {plural(summary['packet_hops'], 'packet hop')}",
@@ -101,7 +102,7 @@ def _traffic(run: Run) -> Iterator[tuple[str, str]]:
     if busy := [
         f"{wording.direction(row)} {percent(row['mean_load'])}"
         for row in busiest
-        if row["tx_bytes"] and regime.times_hold(summary)
+        if row["tx_bytes"] and scaling.times_hold(summary)
     ]:
         yield "Busiest", f"{', '.join(busy)} (mean load)"
     for sentence in findings.bottleneck(run):

@@ -75,17 +75,6 @@ def switch_and_clock(summary: Json) -> str:
     return f"{switch(summary).removeprefix('the ')}, {summary['clock']} clock, {transport}"
 
 
-def scale(summary: Json) -> str:
-    """The scale factors, in words."""
-    shrink, slowdown = summary["scale"]["bytes"], summary["scale"]["slowdown"]
-    size = "true size" if shrink == 1 else f"bytes ÷ {_factor(shrink)}"
-    return f"{size}, {'true rates' if slowdown == 1 else f'rates ÷ {_factor(slowdown)}'}"
-
-
-def _factor(value: float) -> str:
-    return count(value) if value >= 100 else f"{value:g}"
-
-
 def against_prediction(summary: Json) -> str:
     """The prediction, and how far the run was from it."""
     measured, predicted = summary["iteration_s"], summary["predicted_iteration_s"]

@@ -20,6 +20,7 @@ A = TypeVar("A", bound="Appender")
 Json = dict[str, Any]
 
 FORMAT = 1
+TWIN = "twin"  # a folder, inside a shrunk run's
 SUMMARY = "summary.json"
 EXPERIMENT = "experiment.yaml"
 PLAN = "plan.json"

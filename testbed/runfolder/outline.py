@@ -69,7 +69,7 @@ def write(folder: Path, job: Job, topology: Topology) -> None:
         "activity": [step.activity for step in job.steps],
         "flow": [-1 if step.flow is None else step.flow for step in job.steps],
         "size_bytes": [step.size_bytes for step in job.steps],
-        "duration_s": [step.duration_s / job.scale.time or 0 for step in job.steps],
+        "duration_s": [job.scale.real_s(step.duration_s) or 0 for step in job.steps],
         "when": [step.when for step in job.steps],
     }
     data = {

@@ -30,7 +30,7 @@ class Recorder:
     def __init__(self, folder: Path, topology: Topology, job: Job) -> None:
         self._folder = folder
         self._job = job
-        self._real = 1 / job.scale.time
+        self._real = job.scale.real_s
         self._names = {name: tables.inert(name) for name in topology.ports}
         self._peers = {
             (name, number): self._names[port.peer]
@@ -42,7 +42,7 @@ class Recorder:
         self._writer(tables.PORTS)
         self._writer(tables.STEPS)
 
-    def _writer(self, table: tables.Table) -> tables.Writer:
+    def _writer(self, table: tables.CsvFile) -> tables.Writer:
         if table.file not in self._writers:
             self._writers[table.file] = tables.create(self._folder, table)
         return self._writers[table.file]
@@ -53,7 +53,7 @@ class Recorder:
         self._writer(tables.PORTS).add_cells(
             (
                 *(f"{time_s:.9f}", names[switch], port, peers.get((switch, port), ""), *counts),
-                *(mean and f"{mean:.2f}", most, f"{time_s * real:.9f}"),
+                *(mean and f"{mean:.2f}", most, f"{real(time_s):.9f}"),
             )
             for time_s, switch, port, *counts, mean, most in samples
         )
@@ -68,7 +68,7 @@ class Recorder:
         step = self._job.steps[index]
         return (
             *(index, iteration, attempt, self._names[step.host], step.activity, step.flow, step.size_bytes),
-            *(f"{start_s * self._real:.9f}", f"{end_s * self._real:.9f}"),
+            *(f"{self._real(start_s):.9f}", f"{self._real(end_s):.9f}"),
         )
 
     def flows(self, totals: Iterable[FlowTotals]) -> None:
@@ -80,14 +80,14 @@ class Recorder:
         self._writer(tables.IN_BAND).add_cells(
             (
                 *(f"{time_s:.9f}", flow, self._switches.get(switch_id, switch_id), port, queue_packets),
-                *(f"{latency_s:.9f}", f"{time_s * self._real:.9f}"),
+                *(f"{latency_s:.9f}", f"{self._real(time_s):.9f}"),
             )
             for time_s, flow, switch_id, port, queue_packets, latency_s in records
         )
 
     def user(self, samples: Iterable[UserSample]) -> None:
         """Add values of the user's counters, registers, digests and in-band headers."""
-        self._writer(tables.TELEMETRY).add((*sample, sample[0] * self._real) for sample in samples)
+        self._writer(tables.TELEMETRY).add((*sample, self._real(sample[0])) for sample in samples)
 
     def faults(self, records: Iterable[FaultRecord]) -> None:
         """Add the faults that happened."""
@@ -98,13 +98,14 @@ class Recorder:
 
     def writes(self, records: Iterable[WriteRecord]) -> None:
         """Add what outside controllers wrote."""
-        self._writer(tables.WRITES).add((time_s * self._real, *rest) for time_s, *rest in records)
+        self._writer(tables.WRITES).add((self._real(time_s), *rest) for time_s, *rest in records)
 
     def _to_real(self, time_s: float | None) -> float | None:
-        return None if time_s is None else time_s * self._real
+        return None if time_s is None else self._real(time_s)
 
     def close(self, outcome: Outcome) -> None:
         """End the recording, whether or not the job finished."""
         for writer in self._writers.values():
             writer.close()
-        files.write_json(self._folder / files.OUTCOME, files.plain(dataclasses.asdict(outcome)))
+        stored = {**dataclasses.asdict(outcome), "notes": list(map(str, outcome.notes))}
+        files.write_json(self._folder / files.OUTCOME, files.plain(stored))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from testbed.base.notes import Note
+
 Level = Literal["faithful", "degraded", "invalid"]
 
 
@@ -117,7 +119,7 @@ class Outcome:
     ecn_marks: int = 0
     port_source: str = "p4runtime"  # or "interfaces", or "engine"
     findings: tuple[Finding, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     measurements: Mapping[str, float] = field(default_factory=dict)  # what the checks saw
     versions: Mapping[str, str] = field(default_factory=dict)
     time_lost_s: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by fault and job

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from testbed.base.errors import InputError, quote, suggest
 from testbed.runfolder import files, tables
+from testbed.scaling import Scale
 from testbed.topology.graph import Topology
 
 
@@ -36,9 +37,14 @@ class Run:
             """The mean real time of an iteration; None if none finished."""
 
     @property
+    def scale(self) -> Scale:
+        """Converts the emulated amounts in its tables."""
+        return Scale.of(self.summary)
+
+    @property
     def shrunk(self) -> bool:
         """Whether bytes were divided, so that nothing of its queues is the real network's."""
-        return bool(self.summary["scale"]["bytes"] > 1)
+        return self.scale.shrunk
 
     @cached_property
     def twin(self) -> Run | None:

@@ -25,17 +25,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvFile:
     """A CSV file. A float may be empty, which reads as NaN. `object` is a whole number of any width."""
 
     file: str
     columns: dict[str, type]
 
 
-def _table(file: str, columns: str) -> Table:
+def _table(file: str, columns: str) -> CsvFile:
     kinds = {"": float, "int": int, "str": str, "wide": object}
     pairs = (column.partition(":") for column in columns.split())
-    return Table(file, {name: kinds[kind] for name, _, kind in pairs})
+    return CsvFile(file, {name: kinds[kind] for name, _, kind in pairs})
 
 
 PORTS = _table(
@@ -146,12 +146,12 @@ class Writer(files.Appender):
             self.append(data)
 
 
-def create(folder: Path, table: Table) -> Writer:
+def create(folder: Path, table: CsvFile) -> Writer:
     """Start one of the folder's tables afresh."""
     return Writer(folder / table.file, table.columns)
 
 
-def write(folder: Path, table: Table, columns: dict[str, Any]) -> None:
+def write(folder: Path, table: CsvFile, columns: dict[str, Any]) -> None:
     """Write a whole table from its columns."""
     with create(folder, table) as writer:
         writer.add_columns(columns)
@@ -166,7 +166,7 @@ def _column(texts: Sequence[str], kind: type) -> Array:
     return np.array(list(map(int, texts)), dtype=np.int64 if kind is int else object)
 
 
-def chunks(folder: Path, table: Table, names: Iterable[str] = ()) -> Iterator[Columns]:
+def chunks(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Iterator[Columns]:
     """A table's columns, some rows at a time. A missing file has no rows, and a cut last row is left out."""
     path, wanted = folder / table.file, list(names or table.columns)
     try:
@@ -186,7 +186,7 @@ def chunks(folder: Path, table: Table, names: Iterable[str] = ()) -> Iterator[Co
         raise InputError(f"{path}: is damaged: {error}. Repeat the run.") from None
 
 
-def read(folder: Path, table: Table, names: Iterable[str] = ()) -> Columns:
+def read(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Columns:
     """A whole table, or some of its columns."""
     wanted = list(names or table.columns)
     empty = {name: _column((), table.columns[name]) for name in wanted}

@@ -35,7 +35,7 @@ from testbed.live.fabric.thrift import (
 from testbed.p4.ir.entries import Call, Entry, Exact, Lpm, Match, Ternary
 from testbed.p4.programs import PRIORITY_QUEUES
 from testbed.stf.dataplane import DEADLINE_S, Dataplane
-from testbed.stf.names import Array, Field, Table
+from testbed.stf.names import Array, Field, NamedTable
 from testbed.stf.target import Frame
 
 _THRIFT_PORT, _DATAPLANE = 9090, "127.0.0.1:50052"  # in a network namespace of our own
@@ -97,7 +97,7 @@ class Bmv2:
     def anomalies(self) -> list[Anomaly]:
         return []
 
-    def add(self, table: Table, entry: Entry) -> int:
+    def add(self, table: NamedTable, entry: Entry) -> int:
         assert isinstance(entry.target, Call)
         key = list_of(
             STRUCT, [_match(field, match) for field, match in zip(table.keys, entry.key, strict=True)]
@@ -109,12 +109,12 @@ class Bmv2:
             )
         )
 
-    def delete(self, table: Table, handle: int) -> None:
+    def delete(self, table: NamedTable, handle: int) -> None:
         self._call(
             "bm_mt_indirect_delete_entry" if table.profile else "bm_mt_delete_entry", table.name, i32(handle)
         )
 
-    def set_default(self, table: Table, call: Call) -> None:
+    def set_default(self, table: NamedTable, call: Call) -> None:
         method = "bm_mt_indirect_set_default_member" if table.profile else "bm_mt_set_default_action"
         self._call(method, table.name, *self._action(table, call))
 
@@ -166,7 +166,7 @@ class Bmv2:
         for index in indices:
             self._call("bm_register_write", register.name, i32(index), Value(I64, value.to_bytes(8, "big")))
 
-    def _action(self, table: Table, call: Call) -> list[Value]:
+    def _action(self, table: NamedTable, call: Call) -> list[Value]:
         fields = zip(table.actions[call.action], call.arguments, strict=True)
         action = [binary(call.action), list_of(BINARY, [_bytes(field, value) for field, value in fields])]
         return (

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from testbed.engine.switch import Anomaly, Count, Rate, Replica, Switch
 from testbed.p4.ir.entries import Call, Entry, Member
-from testbed.stf.names import Array, Table
+from testbed.stf.names import Array, NamedTable
 from testbed.stf.target import Frame
 
 _GAP_NS = 10_000  # between frames, on the clock that timestamps and meters see
@@ -32,14 +32,14 @@ class Embedded:
     def anomalies(self) -> list[Anomaly]:
         return self._switch.anomalies()
 
-    def add(self, table: Table, entry: Entry) -> int:
+    def add(self, table: NamedTable, entry: Entry) -> int:
         assert isinstance(entry.target, Call)
         return self._switch.table(table.name).add(replace(entry, target=self._target(table, entry.target)))
 
-    def delete(self, table: Table, handle: int) -> None:
+    def delete(self, table: NamedTable, handle: int) -> None:
         self._switch.table(table.name).delete(handle)
 
-    def set_default(self, table: Table, call: Call) -> None:
+    def set_default(self, table: NamedTable, call: Call) -> None:
         self._switch.table(table.name).set_default(self._target(table, call))
 
     def set_group(self, group: int, replicas: Sequence[Replica]) -> None:
@@ -76,5 +76,5 @@ class Embedded:
         for index in indices:
             cells.write(index, value)
 
-    def _target(self, table: Table, call: Call) -> Call | Member:
+    def _target(self, table: NamedTable, call: Call) -> Call | Member:
         return Member(self._switch.profile(table.profile).add_member(call)) if table.profile else call

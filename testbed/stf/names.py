@@ -30,7 +30,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Table:
+class NamedTable:
     """A table, with its actions' parameters by action."""
 
     name: str
@@ -102,7 +102,7 @@ class Names:
                 f"{source}: this is not the BMv2 JSON that p4c writes. Compile it again."
             ) from None
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> NamedTable:
         """The table with this name, or this end of its name."""
         return self.tables[pick("table", name, self.tables)]
 
@@ -134,7 +134,7 @@ def _array(data: Any) -> Array:
     return Array(data["name"], int(data.get("size", 0)), table, int(data.get("bitwidth", 64)))
 
 
-def _tables(data: Any) -> Iterable[Table]:
+def _tables(data: Any) -> Iterable[NamedTable]:
     types = {kind["name"]: {field[0]: field[1] for field in kind["fields"]} for kind in data["header_types"]}
     widths = {header["name"]: types[header["header_type"]] for header in data["headers"]}
     actions = {action["id"]: action for action in data["actions"]}
@@ -152,7 +152,9 @@ def _tables(data: Any) -> Iterable[Table]:
             )
             for action in (actions[action_id] for action_id in table["action_ids"])
         }
-        yield Table(table["name"], tuple(map(key, table["key"])), parameters, table.get("action_profile"))
+        yield NamedTable(
+            table["name"], tuple(map(key, table["key"])), parameters, table.get("action_profile")
+        )
 
 
 def _unique(pairs: Iterable[tuple[str, str]], what: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from testbed.base.errors import Error, InputError, RunError, quote, suggest
 from testbed.engine.switch import Count, Rate, Refused, Replica
-from testbed.stf.names import Array, Names, Table
+from testbed.stf.names import Array, NamedTable, Names
 from testbed.stf.script import Add, CheckCounter, Command, Line, Packet, SetDefault
 from testbed.stf.target import Frame, Target
 
@@ -73,8 +73,8 @@ class _Session:
         self._names = names
         self._target = target
         self._place = ""
-        self._added: list[tuple[Table, int]] = []
-        self._labels: dict[str, tuple[Table, int]] = {}
+        self._added: list[tuple[NamedTable, int]] = []
+        self._labels: dict[str, tuple[NamedTable, int]] = {}
         self._nodes: list[list[Replica]] = []
         self._groups: dict[int, list[int]] = {}  # each one's nodes
         self._mirrors: dict[int, str] = {}

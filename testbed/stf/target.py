@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from testbed.engine.switch import Anomaly, Count, Rate, Replica
 from testbed.p4.ir.entries import Call, Entry
-from testbed.stf.names import Array, Table
+from testbed.stf.names import Array, NamedTable
 
 
 class Frame(NamedTuple):
@@ -29,13 +29,13 @@ class Target(Protocol):
     def anomalies(self) -> list[Anomaly]:
         """What the program did and should not have, if the switch can tell."""
 
-    def add(self, table: Table, entry: Entry) -> int:
+    def add(self, table: NamedTable, entry: Entry) -> int:
         """Add an entry, and give its handle. With an action profile, it gets a member of its own."""
 
-    def delete(self, table: Table, handle: int) -> None:
+    def delete(self, table: NamedTable, handle: int) -> None:
         """Remove an entry."""
 
-    def set_default(self, table: Table, call: Call) -> None:
+    def set_default(self, table: NamedTable, call: Call) -> None:
         """Set the default action."""
 
     def set_group(self, group: int, replicas: Sequence[Replica]) -> None:

@@ -20,7 +20,7 @@ from testbed.experiment.settings import Settings
 from testbed.report import comparison
 from testbed.report.groups import METRICS, Group
 from testbed.report.render import document
-from testbed.runfolder import files, regime, tables
+from testbed.runfolder import files, tables
 from testbed.runfolder.run import Run
 from testbed.sweep.grid import Point, Sweep
 
@@ -49,7 +49,7 @@ class Task:
             run = Run(self.folder)
             if (
                 run.complete
-                and (run.twin or not (self.folder / regime.TWIN).exists())
+                and (run.twin or not (self.folder / files.TWIN).exists())
                 and not self.edited(run)
             ):
                 return run

@@ -8,11 +8,11 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from testbed import scaling
 from testbed.base import units
 from testbed.base.errors import InputError, quote
 from testbed.base.reading import Node, read_yaml
 from testbed.experiment.settings import OPTIONS, Settings, value_in
-from testbed.runfolder import regime
 
 FORMAT = 1
 MAX_RUNS = 10_000
@@ -90,7 +90,7 @@ def read(path: Path, twin: bool | None = None) -> Sweep:
 
 def _asks_about_queues(settings: Settings) -> bool:
     kinds = (fault.kind for fault in settings.faults.fault)
-    return settings.program.p4 not in (None, "fabric") or regime.asks_about_queues(settings.given, kinds)
+    return settings.program.p4 not in (None, "fabric") or scaling.asks_about_queues(settings.given, kinds)
 
 
 def _as_baseline(settings: Settings) -> Settings:

@@ -7,6 +7,7 @@ import itertools
 from dataclasses import replace
 
 from testbed.base import units
+from testbed.base.notes import Note
 from testbed.topology import generators
 from testbed.topology.draft import MAX_NODES, Cable, Draft, mac_of
 from testbed.topology.graph import Host, Storage, Topology
@@ -50,5 +51,5 @@ def with_storage(topology: Topology) -> Topology:
         topology,
         hosts=(*topology.hosts, *hosts),
         links=(*topology.links, *links),
-        notes=(*topology.notes, note),
+        notes=(*topology.notes, Note(note)),
     )

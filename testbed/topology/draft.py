@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testbed.base.errors import InputError, quote, suggest
+from testbed.base.notes import Note
 from testbed.topology.graph import Host, Link, Storage, Switch, Topology
 
 MAX_NODES = 40_000
@@ -75,7 +76,7 @@ class Draft:
     switches: dict[str, SwitchDraft] = field(default_factory=dict)
     links: list[LinkDraft] = field(default_factory=list)
     spellings: dict[str, str] = field(default_factory=dict)  # each name in lower case, to the name
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def _claim(self, name: str, place: str) -> None:
         if not _NAME.fullmatch(name):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from testbed.base import reading, units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note, warning
 from testbed.base.reading import Node
 from testbed.topology.graph import Storage
 
@@ -29,7 +30,7 @@ class _Measured:
     small_blocks: bool  # its direct requests were not whole blocks of 4 KiB
 
 
-def read(path: Path, given: Collection[str] = ()) -> tuple[Storage, list[str]]:
+def read(path: Path, given: Collection[str] = ()) -> tuple[Storage, list[Note]]:
     """The best rates, the least latency and the deepest queue that were measured, and notes for the user.
 
     Jobs of one reporting group ran side by side, so their rates and depths add up.
@@ -76,7 +77,7 @@ def read(path: Path, given: Collection[str] = ()) -> tuple[Storage, list[str]]:
         block_bytes=512 if any(one.small_blocks for one in measured) else 4096,
     )
     return node, [
-        f'warning: {path.name} measures no {direction}s; give "{direction}", or the default rate stands.'
+        warning(f'{path.name} measures no {direction}s; give "{direction}", or the default rate stands.')
         for direction in _DIRECTIONS
         if not rates_bps[direction] and direction not in given
     ]

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from testbed.base.notes import Note
+
 
 @dataclass(frozen=True)
 class Storage:
@@ -96,7 +98,7 @@ class Topology:
     links: tuple[Link, ...]
     rates_are_emulated: bool = False  # slow, real links, as in the tutorials: shrinking keeps their delays
     scale_up_bps: float | None = None  # per GPU and direction, where the file overrides the GPU's own
-    notes: tuple[str, ...] = ()  # what the reader assumed, for the user
+    notes: tuple[Note, ...] = ()  # what the reader assumed, for the user
     program: str | None = None  # the file's P4 program for all switches; `--p4` overrides it
     faults: tuple[str, ...] = ()  # the file's lossy links, as `--fault` writes them
     single_path: bool = False  # the switches pick a port by the destination alone, not by the flow's hash

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from testbed.base import units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note
 from testbed.base.reading import Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_LINKS, MAX_NODES, Cable, Draft, HostDraft, SwitchDraft
@@ -52,14 +53,16 @@ def read(text: str, path: Path) -> Topology:
 
     draft, place = Draft(str(path)), header["nodes"].place
     if (rest := next(words, None)) and rest.text().isdecimal():
-        draft.notes.append(f"{rest.place}: the header counts {len(wires):,} links, so the rest is not read.")
+        draft.notes.append(
+            Note(f"the header counts {len(wires):,} links, so the rest is not read.", rest.place)
+        )
     nv_switches = set(ids[:nv_count])
     hosts = {node: f"h{n}" for n, node in enumerate(sorted(set(range(nodes)) - set(ids)), 1)}
     switches = {node: f"s{node}" for node in ids[nv_count:] if node not in nv_switches}
     name, linked = hosts | switches, {end for wire in wires for end in wire.ends}
     if idle := [name[node] for node in name if node not in linked]:
         more = ", ..." * (len(idle) > 4)
-        draft.notes.append(f"Nodes without a link are left out: {', '.join(idle[:4])}{more}.")
+        draft.notes.append(Note(f"Nodes without a link are left out: {', '.join(idle[:4])}{more}."))
     nv_links = [wire for wire in wires if nv_switches.intersection(wire.ends)]
     server = _servers(nv_links, hosts, switches)
     for node in filter(linked.__contains__, switches):
@@ -153,4 +156,6 @@ def _add_idle_switch(draft: Draft, place: str) -> None:
     draft.add_switch("idle", SwitchDraft(place))
     for host in draft.hosts:
         draft.add_link(host, "idle", Cable(), place)
-    draft.notes.append('The file is one server with no network, so its GPUs were joined to a switch, "idle".')
+    draft.notes.append(
+        Note('The file is one server with no network, so its GPUs were joined to a switch, "idle".')
+    )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from testbed.base import extra_keys, units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note, warning
 from testbed.base.reading import Fields, Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraft, mac_of
@@ -77,14 +78,14 @@ def read(root: Node, path: Path) -> Topology:
     )
 
 
-def _left_out(top: Fields) -> list[str]:
-    notes = [f'The file\'s "{key}" is not run.' for key in _NOT_RUN if key in top]
+def _left_out(top: Fields) -> list[Note]:
+    notes = [Note(f'The file\'s "{key}" is not run.') for key in _NOT_RUN if key in top]
     flags = top.found.get("compiler_module") or top.found.get("options")
     for key in ("options", "opts"):
         if flags and flags.is_mapping:
             flags = flags.fields((key,), ignore_others=True).found.get(key)
     if flags and re.search(r"(^|\s)-[DUI]|p4[-_]14", str(flags.value)):
-        notes.append(f"warning: {flags.place}: these flags are not given to the compiler.")
+        notes.append(warning("these flags are not given to the compiler.", flags.place))
     return notes
 
 
@@ -116,7 +117,7 @@ def _cpu_port(draft: Draft, switch: str, is_last: bool) -> int:
     return next(itertools.islice(free, ports.count((None, True)), None))
 
 
-def _host(name: Node, body: Node, notes: list[str]) -> HostDraft:
+def _host(name: Node, body: Node, notes: list[Note]) -> HostDraft:
     keys = ("gpus", "ip", "mac", "gw", "defaultRoute", "commands")
     fields = extra_keys.fields(body, keys, notes, _HARMLESS)
     host = HostDraft(name.place, fields.get("gpus", units.integer(1, 1024), 1))

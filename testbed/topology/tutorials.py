@@ -8,6 +8,7 @@ from typing import Any
 
 from testbed.base import extra_keys, reading, units
 from testbed.base.errors import quote
+from testbed.base.notes import Note
 from testbed.base.reading import Fields, Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraft
@@ -15,7 +16,7 @@ from testbed.topology.graph import Topology
 
 FRAME_BYTES = 4154  # a full RoCE frame, for queues that a file gives in packets
 DEFAULT_CABLE = Cable(rate_bps=5e6, delay_s=0.0, buffer_bytes=64 * FRAME_BYTES)  # BMv2's default depth
-DEFAULT_RATE_NOTE = f"Links without a rate run at {units.format_rate(DEFAULT_CABLE.rate_bps)}."
+DEFAULT_RATE_NOTE = Note(f"Links without a rate run at {units.format_rate(DEFAULT_CABLE.rate_bps)}.")
 
 _GATEWAY = re.compile(r"route\s+(?:add|replace)\s+default\s+(?:gw|via)\s+([\d.]+)")
 
@@ -47,7 +48,7 @@ def nodes_of(node: Node) -> list[tuple[Node, Node]]:
     return node.pairs() if node.is_mapping else [(item, Node(None, item.place)) for item in node.items()]
 
 
-def _switch(name: Node, body: Node, path: Path, notes: list[str]) -> SwitchDraft:
+def _switch(name: Node, body: Node, path: Path, notes: list[Note]) -> SwitchDraft:
     fields = extra_keys.fields(
         body, ("runtime_json", "cli_input", "program", "cpu_port"), notes, ["priority_queues"]
     )
@@ -67,7 +68,7 @@ def _program(fields: Fields, path: Path) -> str | None:
     return str(found or values.existing(fields["program"], path))
 
 
-def _host(name: Node, body: Node, notes: list[str]) -> HostDraft:
+def _host(name: Node, body: Node, notes: list[Note]) -> HostDraft:
     fields = extra_keys.fields(body, ("ip", "mac", "commands", "gpus"), notes)
     host = HostDraft(name.place, fields.get("gpus", units.integer(1, 1024), 1))
     host.ip, prefix_length = fields.get("ip", values.address, (None, None))

@@ -115,7 +115,7 @@ class Clock:
 
     def _why_stuck(self, waited_s: float) -> str:
         job, transport = self._setup.job, self._fabric.transport
-        waited = units.format_duration(waited_s / job.scale.time)
+        waited = units.format_duration(job.scale.real_s(waited_s))
         sentences = [f"the job is stuck: nothing was acknowledged for {waited} of virtual time."]
         sentences += [
             f"- {waiting}" for runner in self._runners if not runner.done for waiting in runner.stuck()

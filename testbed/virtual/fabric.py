@@ -10,7 +10,6 @@ from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.local import LocalStub
-from testbed.plan import scaling
 from testbed.topology.neighbours import next_hop_mac
 
 
@@ -19,8 +18,8 @@ class Fabric(Fleet):
 
     def __init__(self, setup: Setup) -> None:
         topology, job = setup.topology, setup.job
-        wires = {link: scaling.link(link, job) for link in topology.links}
-        seed, limits = setup.options.seed, scaling.queue_limits(topology, job.scale)
+        wires = setup.links
+        seed, limits = setup.options.seed, job.scale.queue_limits(topology)
         super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits)
         self.tuning = tune(
             setup.transport,

@@ -9,16 +9,16 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from testbed import scaling
 from testbed.base.errors import Error, InputError, RunError
 from testbed.driver.setup import Progress, RunOptions, Setup
 from testbed.driver.watch import Watch
 from testbed.engine import build
-from testbed.job import Scale
 from testbed.p4.programs import Programs
-from testbed.plan import scaling
 from testbed.plan.planning import Plan
 from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Outcome
+from testbed.scaling import Scale
 from testbed.virtual.clock import Clock
 from testbed.virtual.fabric import Fabric
 from testbed.virtual.observer import Observer
@@ -34,7 +34,7 @@ def choose_switch(wanted: str) -> str:
 def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -> Scale:
     """S and R, where the options leave them on auto."""
     build.core()  # before anything starts, so that a missing compiler is named
-    return scaling.for_virtual_clock(plan, run.scale, run.slowdown)
+    return scaling.for_virtual_clock(plan.load, run.scale, run.slowdown)
 
 
 def run(setup: Setup, progress: Progress) -> None:
@@ -73,7 +73,7 @@ def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, 
                 clock.run()
             finally:
                 outcome = observer.finish(clock.conductor, clock.done)
-        ends_s = {job: end_s / setup.job.scale.time for job, end_s in observer.ends_s.items()}
+        ends_s = {job: setup.job.scale.real_s(end_s) for job, end_s in observer.ends_s.items()}
         lost_s = {
             fault: {job: ends_s[job] - end_s for job, end_s in others_s.items()}
             for fault, others_s in without_s.items()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from testbed.base.notes import Note, warning
 from testbed.driver import roce_records
 from testbed.driver.setup import Setup
 from testbed.engine.network import PortCounts, Totals
@@ -33,7 +34,7 @@ class Observer:
         self._steps: list[StepRecord] = []
         self._sampled_s = -1.0
         samples = min(max(_PORT_ROWS // len(self._ports), _SAMPLES[0]), _SAMPLES[1])
-        self._predicted_s = max(setup.plan.run_s * setup.job.scale.time, fabric.tuning.rtt)
+        self._predicted_s = max(setup.job.scale.emulated_s(setup.plan.run_s), fabric.tuning.rtt)
         self._period_s = self._predicted_s / samples
         self.next_s = 0.0
         self.ends_s: dict[str, float] = {}  # of each job's training, so far
@@ -105,11 +106,11 @@ class Observer:
                 *fabric.anomalies(),
                 *fabric.network.capture_notes(),
                 *(
-                    f"{name}: the program sent {count:,} frames to ports that have no link."
+                    Note(f"the program sent {count:,} frames to ports that have no link.", name)
                     for name, count in totals.unconnected.items()
                     if count
                 ),
-                *(f"warning: {sentence}" for sentence in roce_records.unusable_frames(hosts)),
+                *(warning(f"{sentence}") for sentence in roce_records.unusable_frames(hosts)),
             ),
         )
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from testbed.base import reading, units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note, warning
 from testbed.workload.model import Model, parse_experts
 from testbed.workload.options import DTYPE_BYTES, MAX_RANKS, WorkloadOptions, parse_grad_dtype
 from testbed.workload.training import Framework, Request, Residency
@@ -272,15 +273,15 @@ def _optimizer_bytes(top: _Section, weight_bytes: int) -> int:
     return master_bytes + moments * (2 if bf16.on("bf16_optimizer_states") else 4)
 
 
-def _notes(top: _Section, options: WorkloadOptions, framework: Framework) -> Iterator[str]:
+def _notes(top: _Section, options: WorkloadOptions, framework: Framework) -> Iterator[Note]:
     if framework.offloaded_optimizer or framework.offloaded_weights:
-        yield "Offloading frees GPU memory in this plan, but its time is not counted."
+        yield Note("Offloading frees GPU memory in this plan, but its time is not counted.")
     if options.pp != 1 and options.zero in (2, 3):
-        yield f"warning: DeepSpeed itself refuses a pipeline with ZeRO-{options.zero}."
+        yield warning(f"DeepSpeed itself refuses a pipeline with ZeRO-{options.zero}.")
     if top.section("compile").on("deepcompile"):
-        yield "warning: compile.deepcompile reorders the collectives. They are planned as without it."
+        yield warning("compile.deepcompile reorders the collectives. They are planned as without it.")
     if top.section("tensor_parallel").on("tp_overlap_comm"):
-        yield "warning: tensor_parallel.tp_overlap_comm hides some traffic, which this plan waits for."
+        yield warning("tensor_parallel.tp_overlap_comm hides some traffic, which this plan waits for.")
 
 
 def _batch(flags: WorkloadOptions, top: _Section) -> tuple[WorkloadOptions, int | None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from testbed.base import units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note, warning
 from testbed.workload import memory, zero
 from testbed.workload.blocks import Blocks
 from testbed.workload.layout import Groups
@@ -78,40 +79,42 @@ def _sample_bytes(training: Training, program_of: tuple[int, ...]) -> tuple[int,
     )
 
 
-def _notes(request: Request, training: Training, cluster: Cluster | None, folded: bool) -> Iterator[str]:
+def _notes(request: Request, training: Training, cluster: Cluster | None, folded: bool) -> Iterator[Note]:
     model, layout, options = training.model, training.layout, request.options
     if not memory.fits(training):
-        yield (
-            f"warning: the job would not fit in GPU memory: a rank needs about "
+        yield warning(
+            f"the job would not fit in GPU memory: a rank needs about "
             f"{units.format_size(memory.estimate(training).total_bytes)}, and one {training.gpu.name} has "
             f"{units.format_size(memory.USABLE_SHARE * training.gpu.memory_bytes)} to give. "
             "Raise --tp, --pp or --zero, or use --recompute."
         )
     if not options.recompute and not options.recompute_layers and training.recompute != "none":
-        yield f"To save memory, the job uses --recompute {training.recompute}."
+        yield Note(f"To save memory, the job uses --recompute {training.recompute}.")
     if model.mtp_layers:
-        yield (
+        yield Note(
             f"Multi-token prediction adds {model.mtp_layers} to the {model.layers} layers, and "
             f"{model.mtp_parameters:,} parameters. --mtp-layers 0 leaves it out."
         )
     if layout.tp > model.kv_heads:
-        yield f"Each of the {model.kv_heads} key-value heads is on {layout.tp // model.kv_heads} ranks."
+        yield Note(f"Each of the {model.kv_heads} key-value heads is on {layout.tp // model.kv_heads} ranks.")
     if len(set(map(len, training.parts))) > 1:
         counts = [len(training.layers_of(stage)) for stage in range(layout.pp)]
         runs = [(count, len(list(same))) for count, same in itertools.groupby(counts)]
         shown = (
             [str(count) for count in counts] if layout.pp <= 8 else [f"{n} × {count}" for count, n in runs]
         )
-        yield f"The {sum(counts)} layers split unevenly: the {layout.pp} stages hold {', '.join(shown)}."
+        yield Note(
+            f"The {sum(counts)} layers split unevenly: the {layout.pp} stages hold {', '.join(shown)}."
+        )
     if model.vocabulary % layout.tp:
         padded = training.vocabulary_rows * layout.tp
-        yield f"The vocabulary of {model.vocabulary} is padded to {padded}, for tp={layout.tp}."
+        yield Note(f"The vocabulary of {model.vocabulary} is padded to {padded}, for tp={layout.tp}.")
     if options.sequence_parallel is None and layout.tp > 1 and not training.sequence_parallel:
-        yield f"Sequence parallelism is off: tp={layout.tp} does not divide a rank's tokens."
+        yield Note(f"Sequence parallelism is off: tp={layout.tp} does not divide a rank's tokens.")
     if model.experts and not options.expert_tp and layout.expert_tp != layout.tp:
-        yield f"To make room for ep={layout.ep}, experts use expert-tp={layout.expert_tp}, not tp."
+        yield Note(f"To make room for ep={layout.ep}, experts use expert-tp={layout.expert_tp}, not tp.")
     if model.positions and training.seq_len > model.context:
-        yield f"warning: {model.name} has positions for {model.context} tokens, not {training.seq_len}."
+        yield warning(f"{model.name} has positions for {model.context} tokens, not {training.seq_len}.")
     for flag, asked, used, need in (
         ("--expert-tp", options.expert_tp, model.experts, "a model with experts"),
         ("--expert-skew", options.expert_skew, model.experts, "a model with experts"),
@@ -126,11 +129,11 @@ def _notes(request: Request, training: Training, cluster: Cluster | None, folded
         ),
     ):
         if asked and not used:
-            yield f"warning: {flag} has no effect here. It needs {need}."
+            yield warning(f"{flag} has no effect here. It needs {need}.")
     if cluster and layout.ranks < cluster.gpus:
-        yield f"The job uses {layout.ranks:,} of the fabric's {cluster.gpus:,} GPUs."
+        yield Note(f"The job uses {layout.ranks:,} of the fabric's {cluster.gpus:,} GPUs.")
     if folded:
-        yield "The job is long, so each pass's layers are summed into one step. The bytes are the same."
+        yield Note("The job is long, so each pass's layers are summed into one step. The bytes are the same.")
 
 
 def _summary(training: Training) -> str:

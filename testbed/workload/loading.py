@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from testbed.base import locations
+from testbed.base.notes import warning
 from testbed.workload import deepspeed, derive, fitting, micro, model_file, traces
 from testbed.workload.gpus import GPUS
 from testbed.workload.operations import Cluster, Compute, Workload
@@ -51,7 +52,7 @@ def _noting_unused(workload: Workload, options: WorkloadOptions, used: Collectio
         if field.name not in ("model", "gpu", "compute", *used)
         and getattr(options, field.name) != field.default
     ]
-    note = f"warning: {workload.name} does not use {', '.join(unused)}."
+    note = warning(f"{workload.name} does not use {', '.join(unused)}.")
     return replace(workload, notes=(*workload.notes, note)) if unused else workload
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from testbed.base import locations, reading, units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note
 from testbed.workload import huggingface
 from testbed.workload.model import (
     Experts,
@@ -62,7 +63,7 @@ def find(name: str, other_names: Iterable[str] = ()) -> Path:
     return path / "config.json" if os.path.isfile(path / "config.json") else path
 
 
-def read(path: Path) -> tuple[Model, tuple[str, ...]]:
+def read(path: Path) -> tuple[Model, tuple[Note, ...]]:
     """A model from a `config.json` or a YAML file, told apart by content, and any notes on it."""
     text = reading.read_text(path, reading.MAX_YAML_BYTES)
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and "model_type" not in text

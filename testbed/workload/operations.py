@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from testbed.base.notes import Note
 from testbed.workload.gpus import GPUS, Gpu
 
 CollectiveKind = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce"]
@@ -95,7 +96,7 @@ class Workload:
     program_of: tuple[int, ...]  # for each rank, an index into `programs`
     groups: Mapping[str, tuple[tuple[int, ...], ...]]  # each name: disjoint lists of ranks
     one_rank_per_host: bool = False
-    notes: tuple[str, ...] = ()  # assumptions and warnings, for the user
+    notes: tuple[Note, ...] = ()  # assumptions and warnings, for the user
     description: Mapping[str, object] = field(default_factory=dict)  # goes into `plan --json`
     gpu: Gpu = GPUS["h100"]
     summary: str = ""  # the layout and the batch in one line, for the user

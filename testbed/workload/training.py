@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from testbed.base.errors import InputError
+from testbed.base.notes import Note
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Layout, check, split_layers
 from testbed.workload.model import Model, Weights
@@ -60,7 +61,7 @@ class Request:
     options: WorkloadOptions
     accumulation: int | None = None  # micro-batches for each data parallel rank
     framework: Framework = Framework()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from testbed.analysis.summary import finish
 from testbed.base import inputs
 from testbed.experiment import opening
 from testbed.experiment.settings import Settings
-from testbed.job import Activity, Flow, Job, Scale, Step
+from testbed.job import Activity, Flow, Job, Step
 from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Drops, FlowTotals, Outcome, PortSample, StepRecord
+from testbed.scaling import Scale
 from testbed.topology.routes import Routes, flow_hash
 
 FABRIC = topology.load("leafspine")

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from testbed.job import Scale
 from testbed.live.bringup import bring_up
 from testbed.live.fabric import linux
 from testbed.live.observer import Observer
+from testbed.scaling import Scale
 
 HEADER_BYTES = 42
 ECT = 2

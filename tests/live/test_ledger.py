@@ -51,7 +51,7 @@ def test_frames_that_outgrow_the_mtu_are_the_programs_on_both_switches():
     embedded = books(100, 100, 90, program=(100, 0, 0, 100), known_queue_drops=0, oversize_drops=10)
     for ledger in on_bmv2, embedded:
         assert (ledger.drops, levels(ledger)) == (Drops(program=10), [])
-        assert "10 frames outgrew the links' MTU" in ledger.notes()[0]
+        assert "10 frames outgrew the links' MTU" in str(ledger.notes()[0])
 
 
 def test_without_counters_the_embedded_switch_still_tells_queue_from_program():

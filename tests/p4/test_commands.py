@@ -63,7 +63,7 @@ def test_host_bits_in_a_prefix_are_ignored_as_the_cli_does_with_a_note(load, rea
     assert read(line.format("10.0.1.1/24"), "tutorial") == read(line.format("10.0.1.0/24"), "tutorial")
     assert not read(line.format("0.0.0.0/0"), "tutorial")[0].table_entry.match
     (tmp_path / "e").write_text(line.format("10.0.1.1/24"))
-    (note,) = load("tutorial", entries=(str(tmp_path / "e"),)).notes
+    (note,) = map(str, load("tutorial", entries=(str(tmp_path / "e"),)).notes)
     assert "e:1: match field hdr.ipv4.dstAddr: 10.0.1.1/24" in note
 
 
@@ -201,7 +201,7 @@ def test_queue_settings_keep_their_order_and_a_reset_undoes_a_registers_writes(l
 
 def test_prose_among_commands_is_skipped_with_a_warning_and_prose_alone_is_refused(load, read, tmp_path):
     (tmp_path / "e").write_text(ENTRIES + "Add your entries here")
-    (note,) = load("objects", entries=(str(tmp_path / "e"),)).notes
+    (note,) = map(str, load("objects", entries=(str(tmp_path / "e"),)).notes)
     assert note.startswith("warning: ") and 'e:3: "Add your entries here" is not a command' in note
     with pytest.raises(InputError, match="s1:1: .* the file has none"):
         read("Add your entries here")

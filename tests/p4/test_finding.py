@@ -82,7 +82,7 @@ def test_an_edited_program_without_a_compiler_says_how_to_get_one(copy, no_compi
     copy.write_text(copy.read_text() + "// changed\n")
     with pytest.raises(InputError, match=r"(?s)needs compiling.*p4lang-p4c.*P4C=.*JSON"):
         find_program(str(copy))
-    assert "was compiled before" in find_program(str(copy.with_suffix(".json"))).warnings
+    assert "was compiled before" in find_program(str(copy.with_suffix(".json"))).notes[0].text
 
 
 def test_the_cache_follows_the_content_of_nested_includes(tmp_path, calls):
@@ -157,7 +157,7 @@ def test_real_p4c_compiles_without_warnings_and_reports_errors_by_line(tmp_path)
     source.parent.mkdir()
     source.write_text((BUNDLED / "fabric.p4").read_text())
     found = find_program(str(source))
-    assert (found.level, found.warnings) == (1, "")
+    assert (found.level, found.notes) == (1, ())
     source.write_text("#include <core.p4>\nconst bit<8> x = ;\n")
     with pytest.raises(InputError, match=r"a folder/ecn.p4\(2\):syntax error"):
         find_program(str(source))

@@ -21,7 +21,7 @@ def with_switch(name, **changes):
 
 def test_the_default_follows_the_congestion_control(load):
     assert [load(cc=cc).distinct[0].name for cc in (None, "dcqcn", "hpcc")] == ["fabric", "fabric", "hpcc"]
-    assert "HPCC needs in-band telemetry" in load("spray", cc="hpcc").notes[0]
+    assert "HPCC needs in-band telemetry" in load("spray", cc="hpcc").notes[0].text
 
 
 def test_a_switchs_own_program_wins_over_the_flag_and_the_flag_over_the_files(load):
@@ -41,7 +41,7 @@ def test_routes_are_generated_only_where_the_files_bring_none(load, tmp_path):
 def test_a_tutorials_entries_give_way_to_a_program_with_our_includes(load, tmp_path):
     (tmp_path / "s1.txt").write_text(ROUTE)
     programs = load(None, with_switch("leaf1", entries=(str(tmp_path / "s1.txt"),)))
-    assert programs.switches["leaf1"].generate_routes and "gets generated routes" in programs.notes[0]
+    assert programs.switches["leaf1"].generate_routes and "gets generated routes" in str(programs.notes[0])
 
 
 def test_another_program_must_bring_entries_or_a_controller(load, tmp_path):
@@ -106,5 +106,5 @@ def test_single_paths_follow_the_users_entries_and_else_take_turns(load, tmp_pat
 
 
 def test_a_setting_that_no_program_reads_gets_a_note(load):
-    assert load(flowlet_gap=1e-5).notes[0].startswith("warning: --flowlet-gap has no effect on fabric")
+    assert str(load(flowlet_gap=1e-5).notes[0]).startswith("warning: --flowlet-gap has no effect on fabric")
     assert load("flowlet", flowlet_gap=1e-5).notes == ()

@@ -111,7 +111,7 @@ def test_keys_that_the_tutorials_ignore_are_accepted_with_one_note_each(load, re
     more = {"author": "me", "table_entries": [each | {"prio": 1} for each in plain["table_entries"]]}
     assert read(more, "tutorial") == read(plain, "tutorial")
     (tmp_path / "e").write_text(json.dumps(more))
-    author, prio = load("tutorial", entries=(str(tmp_path / "e"),)).notes
+    author, prio = map(str, load("tutorial", entries=(str(tmp_path / "e"),)).notes)
     assert author.endswith('e: the key "author" is ignored.')
     assert prio.endswith('table_entries[0]: the key "prio" is ignored. Did you mean "priority"?')
 

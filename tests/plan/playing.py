@@ -8,9 +8,9 @@ from collections import Counter, deque
 from testbed import topology
 from testbed.experiment.prepare import make_plan
 from testbed.experiment.settings import Settings
-from testbed.job import Scale
 from testbed.plan.lower.lowering import lower
 from testbed.runner.steps import Runner
+from testbed.scaling import Scale
 from testbed.topology.routes import Routes, flow_hash
 
 
@@ -32,7 +32,7 @@ class FluidWorld:
             path = routes.path(flow.source, flow.destination, value)
             self._paths.append([(port.node, port.number) for port in path])
             for port in path:
-                rate = port.link.rate_bps / job.scale.slowdown / 8 * wire.payload_bytes / wire.frame_bytes
+                rate = job.scale.emulated_rate(port.link.rate_bps) / 8 * wire.payload_bytes / wire.frame_bytes
                 self._byte_rates[port.node, port.number] = rate
 
     def now(self):
@@ -63,7 +63,7 @@ class FluidWorld:
     def _arrive(self, flow, size_bytes, token):
         """Each switch holds the last packet once, and each link delays it and its receipt by 1 µs."""
         path = self._paths[flow]
-        delay_s = len(path) * 1e-6 * self.job.scale.time
+        delay_s = self.job.scale.emulated_s(len(path) * 1e-6)
         stored_s = sum(min(size_bytes, 4096) / self._byte_rates[link] for link in path[1:])
         self.delivered_bytes[flow] += size_bytes
         for trips, event in (1, self.runner.delivered), (2, self.runner.acknowledged):
@@ -100,7 +100,7 @@ class FluidWorld:
         end_s = max(
             end_s for activity, end_s in activities if activity.job == name and not activity.background
         )
-        return end_s / job.iterations / job.scale.time
+        return job.scale.real_s(end_s / job.iterations)
 
 
 def play(the_plan, packets=None, slowdown=1000.0):

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from testbed.base.errors import InputError
-from testbed.job import Scale
 from testbed.plan.lower import lowering
 from testbed.plan.lower.lowering import lower
+from testbed.scaling import Scale
 from tests.plan.playing import planned, play
 
 
@@ -90,7 +90,7 @@ def test_too_many_steps_are_merged_even_at_true_size_or_else_refused(monkeypatch
     the_plan = planned(topo="fattree", model="allreduce", size="16MiB")
     monkeypatch.setattr(lowering, "USUAL_STEPS", 200)
     job = lower(the_plan, Scale(1, 1))
-    assert len(job.steps) < 300 and "merged" in job.notes[0]
+    assert len(job.steps) < 300 and "merged" in str(job.notes[0])
     assert pair_bytes(job) == real_bytes(the_plan)
     monkeypatch.setattr(lowering, "MOST_STEPS", 10)
     with pytest.raises(InputError, match="a run can hold 10"):

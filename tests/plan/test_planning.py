@@ -111,7 +111,7 @@ def test_a_ring_has_nccls_two_channels_and_a_pattern_of_flows_has_one(model, cha
 
 def test_a_job_inside_one_server_says_that_the_fabric_is_idle():
     the_plan = planned(topo="leafspine", model="gpt2", dp=8)
-    assert the_plan.traffic_matrix() == {} and "no traffic crosses the fabric" in the_plan.notes[-1]
+    assert the_plan.traffic_matrix() == {} and "no traffic crosses the fabric" in str(the_plan.notes[-1])
     assert play(the_plan).iteration_s() == pytest.approx(the_plan.predicted.iteration_s)
 
 

@@ -94,7 +94,7 @@ def test_each_batch_is_read_once_with_or_without_prefetch():
 
 
 def test_default_nodes_and_an_interval_that_never_comes_are_pointed_out():
-    notes = " ".join(gpt2(checkpoint_every=5).notes)
+    notes = " ".join(map(str, gpt2(checkpoint_every=5).notes))
     assert "default nodes were attached" in notes and "no checkpoint is written" in notes
 
 

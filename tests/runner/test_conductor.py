@@ -5,16 +5,17 @@ from hypothesis import given, settings
 
 from testbed import topology
 from testbed.base.errors import InputError
-from testbed.job import Activity, Flow, Job, Scale, Step
+from testbed.job import Activity, Flow, Job, Step
 from testbed.runner.faults.conductor import Conductor, watched_steps
 from testbed.runner.faults.controls import LinkState
 from testbed.runner.faults.resolve import resolve
 from testbed.runner.faults.spec import FaultOptions, parse_fault
+from testbed.scaling import Scale
 from tests.damage import damaged
 
 FABRIC = topology.load("leafspine")
 JOB = Job(
-    Scale(bytes=10, slowdown=100),  # so a real second is ten emulated ones
+    Scale(10, 100),  # so a real second is ten emulated ones
     iterations=3,
     flows=(Flow("h1", "h3", 50000), Flow("h1", "h3", 50001)),
     activities=(
@@ -122,7 +123,7 @@ def test_a_partition_is_named_and_a_missing_repair_is_not_one():
 def test_a_fault_after_the_end_is_reported_as_not_happening():
     fabric = Fabric("down:spine1@200%")
     assert (fabric.run_until(100), fabric.conductor.records()) == ([], [])
-    assert "did not happen" in fabric.conductor.notes()[0]
+    assert "did not happen" in str(fabric.conductor.notes()[0])
 
 
 @pytest.mark.parametrize(

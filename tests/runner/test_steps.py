@@ -6,9 +6,10 @@ from collections import Counter
 
 import pytest
 
-from testbed.job import Activity, Flow, Job, Scale, Step
+from testbed.job import Activity, Flow, Job, Step
 from testbed.plan.lower.lowering import lower
 from testbed.runner.steps import Runner
+from testbed.scaling import Scale
 from tests.plan.playing import planned
 
 ACTIVITIES = (

@@ -3,13 +3,13 @@ import pytest
 from testbed.base.errors import InputError
 from testbed.p4.ir.entries import Call, Exact, Lpm, Range, Ternary
 from testbed.stf import script
-from testbed.stf.names import Field, Names, Table, pick
+from testbed.stf.names import Field, NamedTable, Names, pick
 
 ACTIONS = {"In.set": (Field("port", 9), Field("mac", 48)), "In.reset": ()}
 
 
 def entry(text, *keys):
-    return Table("In.t", keys, ACTIONS, None).entry(script.parse(f"add t {text}")[0].statement)
+    return NamedTable("In.t", keys, ACTIONS, None).entry(script.parse(f"add t {text}")[0].statement)
 
 
 @pytest.mark.parametrize(

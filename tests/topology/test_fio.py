@@ -72,7 +72,7 @@ def test_a_topology_takes_the_figures_and_is_told_what_is_missing(tmp_path):
     (tmp_path / "lab.yaml").write_text(text)
     fabric = topology.load(str(tmp_path / "lab.yaml"))
     assert fabric.host["disk"].storage.write_bps == 16e9
-    assert "measures no reads" in fabric.notes[0]
+    assert "measures no reads" in str(fabric.notes[0])
 
 
 @pytest.mark.parametrize(

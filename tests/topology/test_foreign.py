@@ -121,7 +121,7 @@ PAIR = {"hosts": {"h1": {}, "h2": {}}, "switches": {"s1": {}}, "links": [["h1", 
 def test_keys_that_the_tutorials_ignore_are_accepted_with_a_note(tmp_path):
     more = {"switches": {"s1": {"runtime_jsn": "x", "priority_queues": 4}}, "topology": "pod", "_comment": ""}
     fabric = loaded(tmp_path, "topology.json", **PAIR | more)
-    assert [note.rpartition(": ")[2] for note in fabric.notes[:-1]] == [
+    assert [note.rpartition(": ")[2] for note in map(str, fabric.notes[:-1])] == [
         'the key "topology" is ignored.',
         'the key "runtime_jsn" is ignored. Did you mean "runtime_json"?',
     ]
@@ -182,5 +182,5 @@ def test_an_old_p4app_follows_the_old_rules(tmp_path):
 def test_what_a_p4app_asks_for_in_vain_gets_a_note(tmp_path):
     compiler = {"options": {"opts": "--std p4-16 -DBIG"}}
     given = PAIR | {"default": {"bw": 1, "jitter": "1ms", "auto_arp_tables": False}}
-    flags, jitter = loaded(tmp_path, "p4app.json", compiler_module=compiler, topology=given).notes
+    flags, jitter = map(str, loaded(tmp_path, "p4app.json", compiler_module=compiler, topology=given).notes)
     assert "flags are not given to the compiler" in flags and '"jitter" is ignored' in jitter

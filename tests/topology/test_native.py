@@ -128,5 +128,5 @@ def test_default_storage_is_attached_once_and_said():
     fabric = topology.with_storage(topology.load("leafspine"))
     assert [fabric.uplink(host.name).peer for host in fabric.storage_hosts] == ["leaf4", "leaf2"]
     assert len({host.ip for host in fabric.hosts}) == 10
-    assert "default nodes were attached" in fabric.notes[0]
+    assert "default nodes were attached" in str(fabric.notes[0])
     assert topology.with_storage(fabric) is fabric

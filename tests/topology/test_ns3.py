@@ -32,7 +32,7 @@ def test_hpccs_format_is_read_word_by_word_up_to_its_last_link(tmp_path, text):
         ("s0-s5", 400e9, 2e-6),
     ]
     assert [(host.server, host.gpus) for host in fabric.hosts] == [("h1", 1), ("h2", 1), ("h3", 1)]
-    assert (fabric.faults, fabric.notes) == (
+    assert (fabric.faults, tuple(map(str, fabric.notes))) == (
         ("loss:s0-s5:0.01",),
         ("Nodes without a link are left out: h4.",),
     )
@@ -40,7 +40,7 @@ def test_hpccs_format_is_read_word_by_word_up_to_its_last_link(tmp_path, text):
 
 def test_links_beyond_the_count_are_left_with_a_note(tmp_path):
     fabric = loaded(tmp_path, HPCC + "5 4 1Gbps 1us 0\n")
-    assert len(fabric.links) == 4 and "fabric.txt:7: the header counts 4 links" in fabric.notes[0]
+    assert len(fabric.links) == 4 and "fabric.txt:7: the header counts 4 links" in str(fabric.notes[0])
 
 
 @pytest.mark.parametrize(

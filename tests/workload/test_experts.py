@@ -29,7 +29,7 @@ def test_three_layouts_of_qwen3_235b_are_in_their_published_order():
 def test_deepseek_v3_fits_as_it_was_trained_by_recomputing_what_is_cheap():
     job = load("deepseek-v3", gpu="h800", dtype="fp8", pp=16, dp=128, ep=64, global_batch=2048, fold=True)
     assert job.description["memory"]["fits"]
-    assert "To save memory, the job uses --recompute layernorm,moe_act,mla_up_proj." in job.notes
+    assert "To save memory, the job uses --recompute layernorm,moe_act,mla_up_proj." in map(str, job.notes)
 
 
 @pytest.mark.parametrize("fold", [False, True])

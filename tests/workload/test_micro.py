@@ -2,6 +2,7 @@ import pytest
 
 from testbed import topology
 from testbed.base.errors import InputError
+from testbed.base.notes import warning
 from testbed.plan import planning
 from testbed.workload.options import WorkloadOptions, parse_sizes
 from tests.workload.helpers import LEAFSPINE, load
@@ -51,5 +52,5 @@ def test_more_ranks_than_hosts_are_refused():
 
 
 def test_flags_that_do_nothing_are_named():
-    assert load("incast", tp=2).notes == ("warning: incast does not use --tp.",)
-    assert load("gpt2", dp=2, size=(1,)).notes == ("warning: gpt2 does not use --size.",)
+    assert load("incast", tp=2).notes == (warning("incast does not use --tp."),)
+    assert load("gpt2", dp=2, size=(1,)).notes == (warning("gpt2 does not use --size."),)

@@ -272,7 +272,7 @@ def test_more_tensor_parallel_ranks_than_key_value_heads_gather_the_projection()
     job = load("qwen3-30b-a3b", tp=8, dp=1, seq_len=1024)
     qkv_bytes, found = 1024 * (32 + 4 + 4) * 128 * 2, collectives(job, axis="tp")
     assert found["all_gather", qkv_bytes] == found["reduce_scatter", qkv_bytes] == 48
-    assert "Each of the 4 key-value heads is on 2 ranks." in job.notes
+    assert "Each of the 4 key-value heads is on 2 ranks." in map(str, job.notes)
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def test_without_compute_the_traffic_is_the_same():
 def test_an_uneven_split_of_layers_is_stated():
     job = load("llama70b", tp=8, pp=3, dp=1)
     assert job.description["layout"]["stage_layers"] == [27, 27, 26]
-    assert any("27, 27, 26" in note for note in job.notes)
+    assert any("27, 27, 26" in note for note in map(str, job.notes))
 
 
 @pytest.mark.parametrize(
@@ -239,7 +239,7 @@ def test_a_job_that_does_not_fit_in_memory_is_planned_with_a_warning():
     job = load("llama70b", dp=8, zero=0)
     held = job.description["memory"]
     assert held["weights_bytes"] + held["gradients_bytes"] + held["optimizer_bytes"] == 18 * LLAMA_70B
-    assert not held["fits"] and job.notes[0].startswith("warning: the job would not fit")
+    assert not held["fits"] and str(job.notes[0]).startswith("warning: the job would not fit")
 
 
 def test_activation_memory_is_that_of_korthikanti_et_al():

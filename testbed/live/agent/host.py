@@ -40,7 +40,7 @@ class Started(NamedTuple):
     iteration: int
 
 
-class Farewell(NamedTuple):
+class FinalReport(NamedTuple):
     """The answer to `stop`."""
 
     flows: list[FlowTotals]
@@ -164,4 +164,4 @@ class Agent:
         self._stopped = True
         self._send_status()
         transport, stuck = self._transport, [] if self._runner.done else self._runner.stuck()
-        self._supervisor.send(Farewell(transport.totals(), stuck, self._late_s, transport.health()))
+        self._supervisor.send(FinalReport(transport.totals(), stuck, self._late_s, transport.health()))

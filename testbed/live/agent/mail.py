@@ -15,7 +15,7 @@ SIGNAL, ANNOUNCEMENT, RECEIPT = range(3)
 _LAYOUT = struct.Struct("IIqqd")  # far below PIPE_BUF, so writes never interleave
 
 
-class Note(NamedTuple):
+class Notice(NamedTuple):
     """A runner's signal; or word that a message has been sent, or has arrived."""
 
     kind: int
@@ -51,6 +51,6 @@ class Mail:
                 self._unsent.popleft()
         return not self._unsent
 
-    def collect(self, host: str) -> Iterator[Note]:
+    def collect(self, host: str) -> Iterator[Notice]:
         """Some of the notes in a readable inbox."""
-        return map(Note._make, _LAYOUT.iter_unpack(os.read(self.inbox(host), 1024 * _LAYOUT.size)))
+        return map(Notice._make, _LAYOUT.iter_unpack(os.read(self.inbox(host), 1024 * _LAYOUT.size)))

@@ -6,6 +6,7 @@ import select
 import socket
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from testbed.base.notes import warning
 from testbed.driver import roce_records
 from testbed.engine import binding
 from testbed.engine.transport import NextHopMac
@@ -82,6 +83,6 @@ class _RoceTransport(Transport):
     def health(self) -> Health:
         driver = self._card.health()
         counts = self._card.transport.counts()._replace(foreign=0)  # those are for the kernel
-        notes = tuple(f"warning: {sentence}" for sentence in roce_records.unusable_frames(counts))
+        notes = tuple(warning(f"{sentence}") for sentence in roce_records.unusable_frames(counts))
         late_s = driver.lateness_sum_s / max(1, driver.frames)
         return Health(driver.socket_drops, driver.oversize_drops, late_s, notes, counts.refused)

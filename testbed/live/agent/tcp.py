@@ -16,7 +16,7 @@ from functools import partial
 
 from testbed.base.errors import RunError
 from testbed.job import Job
-from testbed.live.agent.mail import ANNOUNCEMENT, RECEIPT, Mail, Note
+from testbed.live.agent.mail import ANNOUNCEMENT, RECEIPT, Mail, Notice
 from testbed.live.agent.transport import Transport
 from testbed.live.fabric import linux
 from testbed.runfolder.records import FlowTotals
@@ -139,7 +139,7 @@ class _TcpTransport(Transport):
                 self._read(stream, runner)
         return ready
 
-    def take(self, note: Note, runner: Runner) -> None:
+    def take(self, note: Notice, runner: Runner) -> None:
         if note.kind == RECEIPT:
             runner.acknowledged(note.token)
             return

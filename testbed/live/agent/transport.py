@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from testbed.live.agent.mail import Note
+from testbed.live.agent.mail import Notice
 from testbed.live.fabric.switches import Health
 from testbed.runfolder.records import FlowTotals, InBandRecord, UserSample
 from testbed.runner.steps import Runner
@@ -42,7 +42,7 @@ class Transport(ABC):
     def totals(self) -> list[FlowTotals]:
         """This host's part of each flow's totals."""
 
-    def take(self, note: Note, runner: Runner) -> None:  # noqa: B027 (optional)
+    def take(self, note: Notice, runner: Runner) -> None:  # noqa: B027 (optional)
         """Handle a note from the other end of a flow."""
 
     def begin(self, epoch_s: float) -> None:  # noqa: B027 (optional)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from testbed.base.errors import InputError, RunError
+from testbed.base.notes import Note
 from testbed.live.fabric import linux, thrift
 from testbed.live.fabric.children import Child
 from testbed.live.fabric.network import Network
@@ -83,14 +84,18 @@ def check() -> None:
         )
 
 
-def _limits(blueprint: Blueprint) -> Iterator[str]:
-    yield f"BMv2 limits ports in packets a second: bit rates hold for {blueprint.frame_bytes:,}-byte frames."
+def _limits(blueprint: Blueprint) -> Iterator[Note]:
+    yield Note(
+        f"BMv2 limits ports in packets a second: bit rates hold for {blueprint.frame_bytes:,}-byte frames."
+    )
     rates_pps = [1 / blueprint.packet_s(link) for link in blueprint.shapes]
     rates_pps += [limit.rate_pps for limit in blueprint.queue_limits if limit.rate_pps < math.inf]
     if (rounding := max(abs(max(1, round(rate)) / rate - 1) for rate in rates_pps)) > _NOTABLE_ROUNDING:
-        yield f"BMv2 takes whole numbers of packets a second, so a port's rate is off by {rounding:.0%}."
+        yield Note(
+            f"BMv2 takes whole numbers of packets a second, so a port's rate is off by {rounding:.0%}."
+        )
     if any(link.delay_s and not shape.delay_s for link, shape in blueprint.shapes.items()):
-        yield f"On BMv2, link delays of under {LEAST_DELAY_S * 1000:g} ms (emulated) were not applied."
+        yield Note(f"On BMv2, link delays of under {LEAST_DELAY_S * 1000:g} ms (emulated) were not applied.")
 
 
 def relayed_links(blueprint: Blueprint) -> list[Link]:
@@ -222,7 +227,7 @@ class Bmv2Switches:
     def capture(self, files: Mapping[Link, Path]) -> None:
         if self._relay and (missed := self._relay.call("end_captures")):
             self._notes.append(
-                f"The captures lack {missed:,} frames, which came faster than they were written."
+                Note(f"The captures lack {missed:,} frames, which came faster than they were written.")
             )
         for link, path in files.items():
             self._running_relay().call(

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from testbed.base.errors import RunError, quote
+from testbed.base.notes import Note
 from testbed.live.fabric import linux, nodes
 from testbed.live.fabric.switches import MTU_HEADROOM_BYTES
 from testbed.topology.graph import Host, Link, Topology
@@ -52,7 +53,7 @@ class Network:
         self.topology = topology
         self.packet_bytes = frame_bytes - _ETHERNET_BYTES  # the most that a host's own stack sends
         self.mtu = self.packet_bytes + MTU_HEADROOM_BYTES
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.mininet = nodes.empty_network()
         self.interfaces = _name_interfaces(topology)
         self.relay_ends = {link: (f"relay{i}a", f"relay{i}b") for i, link in enumerate(relayed)}
@@ -228,10 +229,10 @@ class Network:
             try:
                 if shell.wait(_COMMAND_TIMEOUT_S):
                     self.notes.append(
-                        f"On {host.name}, {quote(command)} ended with status {shell.returncode}."
+                        Note(f"On {host.name}, {quote(command)} ended with status {shell.returncode}.")
                     )
             except subprocess.TimeoutExpired:
-                self.notes.append(f"On {host.name}, {quote(command)} was left running.")
+                self.notes.append(Note(f"On {host.name}, {quote(command)} was left running."))
 
     def _batch(self, tool: str, lines: list[str], host: str | None = None) -> None:
         with linux.visiting(self.namespaces[host] if host else self._home):

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from testbed.base.errors import RunError
+from testbed.driver.roce_records import CHECKSUM_ADVICE
 from testbed.live.fabric import linux
 from testbed.live.fabric.network import Network
-from testbed.live.fabric.switches import CHECKSUM_ADVICE, MTU_HEADROOM_BYTES
+from testbed.live.fabric.switches import MTU_HEADROOM_BYTES
 
 Pair = tuple[str, str]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from testbed.base.errors import RunError
+from testbed.base.notes import Note
 from testbed.engine.network import Totals, Wire
 from testbed.engine.wall import Health
 from testbed.runner.faults.controls import LinkState
@@ -75,7 +76,7 @@ class SideChannel:
         """The counts since the start."""
         return self._call("stats")
 
-    def anomalies(self) -> list[str]:
+    def anomalies(self) -> list[Note]:
         """A sentence for each thing that a program did and should not have."""
         return self._call("anomalies")
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from testbed.base.notes import Note
 from testbed.job import FiveTuple
 from testbed.p4.programs import Programs
 from testbed.runner.faults.controls import LinkState
@@ -15,7 +16,6 @@ from testbed.topology.graph import Link, QueueLimit, Topology
 
 FIRST_GRPC_PORT = 50051  # inside the fabric's own namespace, where every port is free
 MTU_HEADROOM_BYTES = 512  # for the headers that a program adds; BMv2 has room for no more
-CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 checksum."
 
 PortKey = tuple[str, int]
 
@@ -73,7 +73,7 @@ class Health:
     socket_drops: int = 0  # frames that reached an interface, and not the process behind it
     oversize_drops: int = 0  # frames too long for the interface that they were to leave by
     late_s: float = 0.0  # the mean lateness of frames, where it is measured
-    notes: tuple[str, ...] = ()  # what could not be honoured, and what went wrong in a program
+    notes: tuple[Note, ...] = ()  # what could not be honoured, and what went wrong in a program
     refused: int = 0  # frames that a host's transport got and could not use
 
 

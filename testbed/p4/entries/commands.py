@@ -12,6 +12,7 @@ from p4.v1 import p4runtime_pb2
 
 from testbed.base import reading, units
 from testbed.base.errors import InputError, quote, suggest
+from testbed.base.notes import Note, warning
 from testbed.p4.entries import entities
 from testbed.p4.entries.entry_set import EntrySet, Row, Written
 from testbed.p4.entries.replication import Mirror, MulticastGroup, MulticastNode
@@ -71,7 +72,7 @@ def read_commands(path: Path, into: EntrySet) -> None:
                 raise InputError(f"{place}: {words[0][:40]}: {error}") from None
     if strays and not has_commands:
         raise InputError(f"{strays[0]} of BMv2's CLI, and the file has none.")
-    into.notes += [f"warning: {stray}, so it is skipped, as in BMv2's CLI." for stray in strays]
+    into.notes += [warning(f"{stray}, so it is skipped, as in BMv2's CLI.") for stray in strays]
 
 
 def _run(commands: Commands, command: str, words: Words) -> None:
@@ -151,7 +152,7 @@ class _Tables(_Part):
             self._into.add_entry(self.place, entry)
 
     def _skip(self, reason: str) -> None:
-        self._into.notes.append(f"warning: {self.place}: the line is skipped, as in BMv2's CLI: {reason}.")
+        self._into.notes.append(warning(f"the line is skipped, as in BMv2's CLI: {reason}.", self.place))
 
     def _modify(self, words: Words) -> None:
         table = self._info.tables.named(words[0])
@@ -206,8 +207,11 @@ class _Tables(_Part):
 
     def _note_ignored(self, field: Message, word: str, limit: str) -> None:
         self._into.notes.append(
-            f"{self.place}: match field {field.name}: {word} has bits set beyond {limit}. "
-            "They are ignored, as in BMv2's CLI."
+            Note(
+                f"match field {field.name}: {word} has bits set beyond {limit}. "
+                "They are ignored, as in BMv2's CLI.",
+                self.place,
+            )
         )
 
     def _without_host_bits(self, field: Message, word: str) -> str:

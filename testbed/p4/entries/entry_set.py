@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from p4.v1 import p4runtime_pb2
 
 from testbed.base.errors import InputError
+from testbed.base.notes import Note
 from testbed.p4.entries.entities import Update, entry_key, update_of
 from testbed.p4.entries.handles import Handles
 from testbed.p4.entries.replication import Replication
@@ -36,7 +37,7 @@ class EntrySet:
 
     def __init__(self, info: P4Info) -> None:
         self.info = info
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.queue_settings: list[QueueSetting] = []
         self.replication = Replication()
         self.reset()

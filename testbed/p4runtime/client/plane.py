@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from p4.v1 import p4runtime_pb2
 
+from testbed.base.notes import Note
 from testbed.p4.entries.entities import entry_key, update_of
 from testbed.p4.programs import Programs, Watched
 from testbed.p4runtime.client.cells import RawCells
@@ -70,7 +71,7 @@ class ControlPlane:
         queues: Queues,
         registers: Registers,
     ) -> None:
-        self.notes: list[str] = []  # what happened that the user should know
+        self.notes: list[Note] = []  # what happened that the user should know
         self._topology = topology
         self._programs = programs
         self._clients = clients
@@ -174,8 +175,8 @@ class ControlPlane:
             client.close()
 
     def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        if Note(text) not in self.notes:
+            self.notes.append(Note(text))
 
     def _subscribe(self, name: str) -> None:
         """Digests and packets reach only the primary controller, so a switch that sends them is kept."""

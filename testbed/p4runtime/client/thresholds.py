@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from testbed.job import TRUE_SIZE, Scale
 from testbed.p4 import contract
 from testbed.p4.entries.entities import default_entry, table_entry
 from testbed.p4.options import ProgramOptions, Threshold
 from testbed.p4.p4info import Message, P4Info
+from testbed.scaling import TRUE_SIZE, Scale
 from testbed.topology.graph import Link, Switch, Topology
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from testbed.base.notes import Note, warning
 from testbed.engine.network import Network, Wire
 from testbed.engine.switch import Anomaly, Switch
 from testbed.p4runtime.server.device import Device
@@ -60,7 +61,7 @@ class Fleet:
         with self.devices[switch].lock:
             self.switches[switch].register(name).write(index, value)
 
-    def anomalies(self) -> list[str]:
+    def anomalies(self) -> list[Note]:
         """A warning for each thing that a program did and should not have, summed over the switches."""
         found: dict[Anomaly, dict[str, int]] = {}
         for name, switch in self.switches.items():
@@ -68,8 +69,10 @@ class Fleet:
                 for anomaly in switch.anomalies():
                     found.setdefault(replace(anomaly, count=0), {})[name] = anomaly.count
         return [
-            f"warning: on {next(iter(counts))}{f' and {len(counts) - 1} more' * (len(counts) > 1)}, "
-            f"{replace(anomaly, count=sum(counts.values()))}"
+            warning(
+                f"on {next(iter(counts))}{f' and {len(counts) - 1} more' * (len(counts) > 1)}, "
+                f"{replace(anomaly, count=sum(counts.values()))}"
+            )
             for anomaly, counts in found.items()
         ]
 

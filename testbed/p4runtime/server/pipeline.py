@@ -17,7 +17,7 @@ from testbed.p4runtime.server.packets import ControllerHeader
 from testbed.p4runtime.server.profiles import ActionProfile
 from testbed.p4runtime.server.replication import Replication
 from testbed.p4runtime.server.status import Code, StatusError, by_id, by_id_or_all, from_switch, invalid
-from testbed.p4runtime.server.tables import Table
+from testbed.p4runtime.server.tables import TableService
 from testbed.p4runtime.server.values import Actions
 
 _UPDATE_TYPES = (pb.Update.INSERT, pb.Update.MODIFY, pb.Update.DELETE)
@@ -75,7 +75,7 @@ class Pipeline:
             allowed = {action.id for table in users for action in table.action_refs}
             self._profiles[profile.preamble.id] = ActionProfile(profile, allowed, actions, switch)
         self._tables = {
-            table.preamble.id: Table(
+            table.preamble.id: TableService(
                 table, info, actions, self._profiles.get(table.implementation_id), switch, clock
             )
             for table in info.tables
@@ -182,7 +182,7 @@ class Pipeline:
         else:
             yield from self.replication.read(wanted)
 
-    def _owner(self, wanted: pb.DirectCounterEntry | pb.DirectMeterEntry) -> Table:
+    def _owner(self, wanted: pb.DirectCounterEntry | pb.DirectMeterEntry) -> TableService:
         if wanted.HasField("table_entry") and wanted.table_entry.table_id == 0:
             raise StatusError(Code.UNIMPLEMENTED, "as on BMv2, direct resources are read one table at a time")
         return by_id(self._tables, wanted.table_entry.table_id, "table")

@@ -28,7 +28,7 @@ class _Row:
     written_ns: int
 
 
-class Table:
+class TableService:
     """One table of a loaded program."""
 
     def __init__(

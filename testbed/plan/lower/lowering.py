@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from testbed.base.errors import InputError
-from testbed.job import Calendar, Grain, Job, Scale
+from testbed.base.notes import Note
+from testbed.job import Calendar, Grain, Job
 from testbed.plan.iteration.framing import frame
 from testbed.plan.iteration.graph import Graph
 from testbed.plan.iteration.patterns import AUTO_CHANNELS
 from testbed.plan.lower import merging
-from testbed.plan.lower.steps import Speller
+from testbed.plan.lower.steps import StepBuilder
 from testbed.plan.network import Network, Pairs
 from testbed.plan.planning import Plan
 from testbed.plan.predict import fluid, prediction
-from testbed.plan.scaling import Shrinker
+from testbed.scaling import TRUE_SIZE, Scale, Shrinker
 
 MESSAGE_PACKETS = 60  # the aim: over three switches, store-and-forward then adds 5% to a lone message
 FEWEST_MESSAGE_PACKETS = 8  # when a host sends on many flows at once
@@ -31,33 +32,32 @@ MOST_STEPS = 4_000_000
 def lower(plan: Plan, scale: Scale) -> Job:
     """The job that runs a plan at a scale. At true size, messages are merged only if there are too many."""
     problem = plan.problem
-    training, packet_worth = _few_enough(plan, scale.bytes - 1)
+    training, packet_worth = _few_enough(plan, scale.real_bytes(1) - 1)
     grain, notes = Grain(), []
     if scale.shrunk:
         training, grain = _truest(plan, training, packet_worth, scale)
     elif packet_worth:
-        notes.append(f"Messages were merged, to keep an iteration to about {USUAL_STEPS:,} steps.")
-    shrinker = Shrinker(scale, plan.wire)
-    spelled = Speller(
+        notes.append(Note(f"Messages were merged, to keep an iteration to about {USUAL_STEPS:,} steps."))
+    shrinker = Shrinker(scale, plan.wire.payload_bytes)
+    built = StepBuilder(
         frame(training, problem.storage, problem.options), problem.network, plan.tenants, shrinker
     )
-    for index, step in reversed(list(enumerate(spelled.steps))):
+    for index, step in reversed(list(enumerate(built.steps))):
         if step.flow is not None and (owed := shrinker.settle((step.flow, step.when))):
-            spelled.steps[index] = replace(step, size_bytes=max(1, step.size_bytes + owed))
+            built.steps[index] = replace(step, size_bytes=max(1, step.size_bytes + owed))
     return Job(
         scale=scale,
         iterations=plan.iterations,
-        flows=tuple(spelled.flows),
-        activities=tuple(spelled.activities),
-        steps=tuple(spelled.steps),
+        flows=tuple(built.flows),
+        activities=tuple(built.activities),
+        steps=tuple(built.steps),
         wire=plan.wire,
         checkpoint_every=problem.calendar.checkpoint_every,
         restore=problem.calendar.restore,
-        saved_step=spelled.saved_step,
+        saved_step=built.saved_step,
         grain=grain,
         notes=tuple(notes),
         placement={tenant.name: tenant.host_of for tenant in plan.tenants},
-        rates_are_emulated=plan.topology.rates_are_emulated,
     )
 
 
@@ -81,7 +81,7 @@ def _few_enough(plan: Plan, packet_worth: float) -> tuple[Graph, float]:
 
 def _truest(plan: Plan, merged: Graph, packet_worth: float, scale: Scale) -> tuple[Graph, Grain]:
     """Long bursts blur how exchanges interleave. Where that costs accuracy, shorter ones are tried."""
-    real_s = _iteration_s(plan, plan.problem.training, 1.0)
+    real_s = _iteration_s(plan, plan.problem.training, TRUE_SIZE)
     best = merged, _grain(plan, merged, scale, real_s)
     for share in (0.5, 0.25):
         if best[1].time_error <= GOOD_ENOUGH_ERROR:
@@ -124,23 +124,23 @@ def _count_steps(plan: Plan, graph: Graph) -> int:
     return steps
 
 
-def _iteration_s(plan: Plan, training: Graph, shrink: float) -> list[float]:
-    """Each job's first iteration, with any checkpoint, when a packet stands for `shrink` real ones."""
+def _iteration_s(plan: Plan, training: Graph, scale: Scale) -> list[float]:
+    """Each job's first iteration, with any checkpoint."""
     problem = plan.problem
     graph = frame(training, problem.storage, problem.options)
     calendar = Calendar(1, min(1, problem.calendar.count("checkpoint")), problem.calendar.restore)
-    demand_of = fluid.demands(problem.network, prediction.patterns_of(graph), plan.spreading, shrink)
+    demand_of = fluid.demands(problem.network, prediction.patterns_of(graph), plan.spreading, scale)
     return [own[0] for own in prediction.iteration_ends_s(graph, fluid.simulate(graph, demand_of, calendar))]
 
 
 def _grain(plan: Plan, merged: Graph, scale: Scale, real_s: list[float]) -> Grain:
-    shortest_bytes = SHORT_BURST_PACKETS * plan.wire.payload_bytes * scale.bytes
+    shortest_bytes = scale.real_bytes(SHORT_BURST_PACKETS * plan.wire.payload_bytes)
     short_bytes = all_bytes = 0.0
     for pattern in prediction.patterns_of(merged):
         for stage in pattern.stages:
             sent = np.bincount(stage.pairs.source, stage.sizes_bytes)
             short_bytes += float(sent[sent < shortest_bytes * stage.repeat].sum())
             all_bytes += float(sent.sum())
-    pairs = zip(real_s, _iteration_s(plan, merged, scale.bytes), strict=True)
+    pairs = zip(real_s, _iteration_s(plan, merged, scale), strict=True)
     time_error = max((abs(shrunk / real - 1) for real, shrunk in pairs if real), default=0.0)
     return Grain(short_bytes / all_bytes if all_bytes else 0.0, time_error)

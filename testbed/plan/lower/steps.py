@@ -1,11 +1,10 @@
-"""Spells a graph out as each host's steps. Sizes and times pass through a `Measure`, which scales them."""
+"""Spells a graph out as each host's steps. Sizes and times pass through a `Shrinker`, which scales them."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from testbed.job import Activity, Flow, Step
 from testbed.plan.iteration.framing import SAVED
@@ -14,6 +13,7 @@ from testbed.plan.iteration.matching import components
 from testbed.plan.iteration.patterns import Stage, Team
 from testbed.plan.network import Network
 from testbed.plan.place.tenants import Tenant
+from testbed.scaling import Shrinker
 
 STORAGE_WINDOW = 2  # pieces in flight from one host to one storage node
 
@@ -21,28 +21,15 @@ _Steps = tuple[int, ...]
 _Ends = dict[int, _Steps]  # for each server, the steps that end a node there
 
 
-class Measure(Protocol):
-    """Real amounts as emulated ones."""
-
-    def seconds(self, real_s: float) -> float:
-        """A gap's length."""
-
-    def packets(self, real_bytes: int) -> float:
-        """How many packets some bytes fill."""
-
-    def message(self, account: object, real_bytes: int) -> int:
-        """A message's size. What rounding leaves over is kept on `account`, for the next message."""
-
-
-class Speller:
+class StepBuilder:
     """A server's gaps run on its first host, and its hosts' messages wait for them."""
 
-    def __init__(self, graph: Graph, network: Network, tenants: Sequence[Tenant], measure: Measure) -> None:
+    def __init__(self, graph: Graph, network: Network, tenants: Sequence[Tenant], shrinker: Shrinker) -> None:
         self.steps: list[Step] = []
         self.activities: list[Activity] = []
         self.flows: dict[Flow, int] = {}
         self.saved_step: int | None = None
-        self._graph, self._network, self._tenants, self._measure = graph, network, tenants, measure
+        self._graph, self._network, self._tenants, self._shrinker = graph, network, tenants, shrinker
         self._server: list[int] = network.server.tolist()
         self._server_of = [[self._server[network.index[host]] for host in t.host_of] for t in tenants]
         self._home = {
@@ -97,7 +84,7 @@ class Speller:
         compute_s: float = 0.0,
         exclusive: bool = False,
     ) -> int:
-        fixed_s, compute_s = self._measure.seconds(fixed_s), self._measure.seconds(compute_s)
+        fixed_s, compute_s = self._shrinker.seconds(fixed_s), self._shrinker.seconds(compute_s)
         after = tuple(dict.fromkeys(after))
         self.steps.append(
             Step(host, activity, after, (), fixed_s + compute_s, None, 0, fixed_s, self._node.when, exclusive)
@@ -106,7 +93,7 @@ class Speller:
 
     def _send(self, flow: Flow, activity: int, after: _Steps, real_bytes: int) -> int:
         index = self.flows.setdefault(flow, len(self.flows))
-        size_bytes = self._measure.message((index, self._node.when), real_bytes)
+        size_bytes = self._shrinker.message((index, self._node.when), real_bytes)
         self.steps.append(
             Step(flow.source, activity, after, (), 0.0, index, size_bytes, 0.0, self._node.when)
         )
@@ -208,7 +195,7 @@ class Speller:
         self, lane: str, source: int, destination: int, channels: int, real_bytes: int
     ) -> list[tuple[Flow, int]]:
         """A message over all channels; one with fewer packets than that takes them in turn."""
-        used = min(channels, real_bytes, max(1, int(self._measure.packets(real_bytes))))
+        used = min(channels, real_bytes, max(1, int(self._shrinker.packets(real_bytes))))
         turn = self._turns[lane, source, destination]
         self._turns[lane, source, destination] += used
         return [
@@ -249,7 +236,7 @@ class Speller:
         self, exchange: Exchange, flow: Flow, activity: int, gate: _Steps, real_bytes: int, drive_s: float
     ) -> _Steps:
         """One host's traffic with one storage node, in pieces that keep both the drive and the link busy."""
-        packets = int(self._measure.packets(real_bytes))
+        packets = int(self._shrinker.packets(real_bytes))
         count = max(1, min(32, packets // 4), min(256, packets // 240))
         writing = exchange.kind == "write"
         client, node = (flow.source, flow.destination) if writing else (flow.destination, flow.source)

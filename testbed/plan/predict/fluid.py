@@ -14,6 +14,7 @@ from testbed.job import Calendar
 from testbed.plan.iteration.graph import Graph
 from testbed.plan.iteration.patterns import Pattern, Stage
 from testbed.plan.network import Network, Spreading
+from testbed.scaling import TRUE_SIZE, Scale
 
 _SAME_TIME = 1 + 1e-9
 
@@ -35,19 +36,19 @@ class Timeline:
     end_s: list[list[float]]
 
 
-def latency_s(network: Network, stage: Stage, shrink: float = 1.0) -> float:
-    """What one step of a stage waits for its last packet, when a packet stands for `shrink` real ones."""
+def latency_s(network: Network, stage: Stage, scale: Scale = TRUE_SIZE) -> float:
+    """What one step of a stage waits for its last packet, in real time. A shrunk packet stands for many."""
     if not len(stage.pairs):
         return 0.0
     reach, wire = network.reach(stage.pairs, stage.repeat > 1), network.wire
-    message_bytes = float(stage.sizes_bytes.max()) / stage.repeat / shrink
+    message_bytes = scale.emulated_bytes(float(stage.sizes_bytes.max()) / stage.repeat)
     fill = (min(message_bytes, wire.payload_bytes) + wire.header_bytes) / wire.frame_bytes
-    stretch = shrink if network.topology.rates_are_emulated else 1.0
-    return reach.delay_s * stretch + reach.forwarding_s * fill * shrink
+    stretch = scale.real_bytes(1) if network.topology.rates_are_emulated else 1.0
+    return float(reach.delay_s * stretch + reach.forwarding_s * scale.real_bytes(fill))
 
 
 def demands(
-    network: Network, patterns: Iterable[Pattern], spreading: Spreading, shrink: float = 1.0
+    network: Network, patterns: Iterable[Pattern], spreading: Spreading, scale: Scale = TRUE_SIZE
 ) -> dict[Pattern, Demand]:
     """Each pattern's demand. Of the links that every pattern uses alike, one stands for all."""
     found, uses = {}, {}
@@ -66,7 +67,7 @@ def demands(
             if len(stage.pairs):
                 loads_s = network.loads_s(stage.pairs, stage.sizes_bytes, spreading)
                 busy_s[:links] += loads_s
-                alone_s += float(loads_s.max()) + stage.latencies * latency_s(network, stage, shrink)
+                alone_s += float(loads_s.max()) + stage.latencies * latency_s(network, stage, scale)
                 flow_bytes += float((stage.sizes_bytes / stage.pairs.channels).max())
                 return_s = network.reach(stage.pairs).delay_s  # of the last acknowledgement
         for host, drive_s in pattern.drive_s.items():

@@ -71,7 +71,7 @@ def blocks(run: Run) -> Iterator[Block]:
             "collectives", "Collective completion time", "real time (s)", "operations", series, caption
         )
     if len(bursts["host"]):
-        yield from _bursts(bursts, shrunk=run.summary["scale"]["bytes"] > 1)
+        yield from _bursts(bursts, shrunk=run.shrunk)
     if len(done["category"]):
         yield _collective_table(run, done)
 

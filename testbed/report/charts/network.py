@@ -118,7 +118,7 @@ def matrices(topology: Topology, sides: Mapping[str, Pairs]) -> Iterator[Heatmap
 def measured_pairs(run: Run) -> Pairs:
     """What the hosts received, in real bytes an iteration."""
     flows = run.table("flows")
-    sizes = flows["delivered_bytes"] * (run.summary["scale"]["bytes"] / run.summary["iterations"])
+    sizes = run.scale.real_bytes(flows["delivered_bytes"]) / run.summary["iterations"]
     return zip(flows["source"], flows["destination"], sizes.tolist(), strict=True)
 
 
@@ -156,7 +156,7 @@ def link_tables(run: Run) -> Iterator[Block]:
 
 def ports(run: Run, axis: TimeAxis) -> Iterator[Block]:
     """Throughput, queue depth, marks and drops: of every port as a map, and of the leading ones as lines."""
-    carried = traffic.read(run.folder, run.topology, run.summary["duration_s"], run.summary["scale"]["bytes"])
+    carried = traffic.read(run.folder, run.topology, run.summary["duration_s"], run.scale)
     series, width_s = carried.series, carried.edges_s[1]
     names = [f"{port.node} → {port.peer}" for port in carried.ports]
     if len(set(names)) < len(names):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from testbed.base.notes import Note, warning
 from testbed.job import Job
 from testbed.runfolder.records import FaultRecord
 from testbed.runner.faults.controls import Controls, LinkState
@@ -89,13 +90,13 @@ class Conductor:
             if p.start_s is not None
         ]
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """A sentence for each fault that did not do what it says."""
         self.records()
         late = [p for p in self._faults if p.start_s is None]
         missed = [p for p in self._faults if p.start_s is not None and p.fault.kind == "drop" and not p.drops]
         return [
-            f'warning: the fault "{p.fault.text}" did not happen: the job ended first.' for p in late + missed
+            warning(f'the fault "{p.fault.text}" did not happen: the job ended first.') for p in late + missed
         ]
 
     def diagnosis(self) -> str:

@@ -46,7 +46,7 @@ def resolve(options: FaultOptions, topology: Topology, job: Job, run_s: float) -
         except InputError as error:
             raise InputError(f"the fault {quote(written.text)}: {error}") from None
         if options.repair and fault.kind in ("down", "flap"):
-            fault = replace(fault, detect_s=options.detect_delay.of(run_s) * job.scale.time)
+            fault = replace(fault, detect_s=job.scale.emulated_s(options.detect_delay.of(run_s)))
         faults.append(fault)
     return tuple(faults)
 
@@ -65,7 +65,9 @@ def _targeted(written: Written, topology: Topology, job: Job, run_s: float) -> F
         return replace(fault, hosts=_server(written.target, topology, job), value=factor)
     if kind == "fail":
         delay_s = parse_span(value or _DEFAULT_SPAN).of(run_s)
-        return replace(fault, hosts=_server(written.target, topology, job), value=delay_s * job.scale.time)
+        return replace(
+            fault, hosts=_server(written.target, topology, job), value=job.scale.emulated_s(delay_s)
+        )
     fault = replace(fault, links=_links(written.target, topology))
     if kind == "flap":
         period_s = parse_span(value or _DEFAULT_SPAN).of(run_s)
@@ -76,7 +78,7 @@ def _targeted(written: Written, topology: Topology, job: Job, run_s: float) -> F
             raise InputError(
                 f"the link would flap over {MAX_FLAPS:,} times. Use a period of {least} or more."
             )
-        return replace(fault, value=period_s * job.scale.time)
+        return replace(fault, value=job.scale.emulated_s(period_s))
     if kind == "rate":
         is_rate = any(character.isalpha() for character in value.lower().replace("e-", ""))
         share = units.parse_rate(value) / fault.links[0].rate_bps if is_rate else units.parse_share(value)
@@ -128,12 +130,12 @@ def _flow(target: str, topology: Topology, job: Job) -> int:
 
 
 def _timed(fault: Fault, written: Written, job: Job, run_s: float) -> Fault:
-    end_s = written.end.of(run_s) * job.scale.time if written.end else None
-    duration_s = written.duration.of(run_s) * job.scale.time if written.duration else None
+    end_s = job.scale.emulated_s(written.end.of(run_s)) if written.end else None
+    duration_s = job.scale.emulated_s(written.duration.of(run_s)) if written.duration else None
     fault = replace(fault, end_s=end_s, duration_s=duration_s)
     if isinstance(written.start, Phase):
         return replace(fault, steps=_first_steps(written.start, job), iteration=written.start.iteration - 1)
-    start_s = written.start.of(run_s) * job.scale.time
+    start_s = job.scale.emulated_s(written.start.of(run_s))
     if end_s is not None and end_s <= start_s:
         raise InputError("it ends before it starts. Write START..END, or START+DURATION.")
     return replace(fault, start_s=start_s)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from testbed.base import locations, units
 from testbed.base.errors import InputError, quote
+from testbed.base.notes import Note, warning
 from testbed.workload.huggingface.config import Config
 from testbed.workload.huggingface.families import FAMILIES, MULTIMODAL, RENAMED
 from testbed.workload.model import (
@@ -31,16 +32,16 @@ _INNER_KEYS = ("text_config", "language_config", "llm_config")
 _TIED = "tie_word_embeddings"
 
 
-def read(values: Mapping[str, Any], path: Path) -> tuple[Model, tuple[str, ...]]:
+def read(values: Mapping[str, Any], path: Path) -> tuple[Model, tuple[Note, ...]]:
     """The model that a configuration describes, and what the user should know about the reading."""
     notes = []
     outer, within = values.get("model_type"), ""
     if "quantization_config" in values:
-        notes.append("quantization_config describes stored weights. Training uses --dtype.")
+        notes.append(Note("quantization_config describes stored weights. Training uses --dtype."))
     try:
         if inner := _language_model(values):
             values, within = inner, f"the language model of {quote(outer)}: "
-            notes.insert(0, f"warning: only the language model of this {quote(outer)} model is planned.")
+            notes.insert(0, warning(f"only the language model of this {quote(outer)} model is planned."))
         family = _family(values) or _refuse(values.get("model_type"))
         name = path.absolute().parent.name if path.name == "config.json" else path.stem
         config = Config(values, FAMILIES[family])
@@ -50,7 +51,7 @@ def read(values: Mapping[str, Any], path: Path) -> tuple[Model, tuple[str, ...]]
     try:
         model = _with_groups(model, config)
     except InputError as error:  # transformers builds such a model too
-        notes.append(f"warning: n_group and topk_group do not limit the routing: {error}")
+        notes.append(warning(f"n_group and topk_group do not limit the routing: {error}"))
     return model, tuple(notes)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from testbed.base import reading, units
 from testbed.base.errors import InputError
+from testbed.base.notes import Note
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.operations import (
@@ -95,9 +96,9 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     layout, fitted = replay.fit(path, written, options, cluster, sized)
     notes += fitted
     if len(iterations[0]) > 1:
-        notes.append(f"Only the first of the trace's {len(iterations[0])} iterations is replayed.")
+        notes.append(Note(f"Only the first of the trace's {len(iterations[0])} iterations is replayed."))
     if len(sections[0].epochs) > 2 and sections[0].epochs[0]:
-        notes.append("The set-up before the first iteration is not replayed.")
+        notes.append(Note("The set-up before the first iteration is not replayed."))
     unsupported = replay.Unsupported()
     is_log = any(row.elapsed is not None for row in rows if row.kind != "computation")
     time_s = partial(_compute_s, 1e-3 if is_log else 1e-9, GPUS[options.gpu])
@@ -217,7 +218,7 @@ def _iterations(path: Path, section: _Section) -> list[list[_Row]]:
 
 def _layout(
     path: Path, sections: Sequence[_Section], rows: Sequence[_Row], options: WorkloadOptions
-) -> tuple[Layout, list[str]]:
+) -> tuple[Layout, list[Note]]:
     """The sizes of the groups, from the rows that give them."""
     sizes: dict[str, int] = {}
     for row in rows:
@@ -242,7 +243,7 @@ def _layout(
     if "ep" not in sizes and not options.ep and any(row.group.startswith("ep_") for row in rows):
         ep = options.dp or dp
         notes.append(
-            f"The trace does not give the size of its expert groups, so ep={ep}. Change that with --ep."
+            Note(f"The trace does not give the size of its expert groups, so ep={ep}. Change that with --ep.")
         )
     return Layout(tp=tp, dp=dp, pp=ranks // (tp * dp), ep=ep), notes
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from testbed.base import reading, units
 from testbed.base.errors import InputError, quote, suggest
+from testbed.base.notes import Note, warning
 from testbed.base.reading import Node
 from testbed.workload.gpus import GPUS
 from testbed.workload.layout import Layout
@@ -103,9 +104,9 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     script = _script(header, lines[2 : count + 2])
     layout, notes = _layout(path, header, options, cluster)
     if lines[count + 2 :]:
-        notes.append(f"warning: {lines[count + 2].place}: the row count is {count}, so the rest is not read.")
+        notes.append(warning(f"the row count is {count}, so the rest is not read.", lines[count + 2].place))
     if layout.pp > 1 and not script.message_bytes:
-        notes.append("warning: the header has no pp_comm, so the messages between its stages are empty.")
+        notes.append(warning("the header has no pp_comm, so the messages between its stages are empty."))
     groups = replay.groups_of(layout)
     stages = [Stage(script, groups) for _ in range(layout.pp)]
     programs = [stage.program(number) for number, stage in enumerate(stages)]
@@ -178,11 +179,11 @@ def _row(line: Node, policy: _Policy | None) -> Row:
 
 def _layout(
     path: Path, header: _Header, options: WorkloadOptions, cluster: Cluster | None
-) -> tuple[Layout, list[str]]:
+) -> tuple[Layout, list[Note]]:
     if header.policy in _BY_SERVER:
         tp = cluster.gpus_per_server if cluster else GPUS[options.gpu].gpus_per_server
         layout, notes = replay.fit(path, Layout(tp=tp, ep=options.ep or 1), options, cluster, sized=False)
-        return layout, [*notes, f"The network's first dimension is taken to be a server of {tp} GPUs."]
+        return layout, [*notes, Note(f"The network's first dimension is taken to be a server of {tp} GPUs.")]
     if _POLICIES[header.policy].order != "blocking":
         return replay.fit(path, Layout(ep=options.ep or 1), options, cluster, sized=False)
     tp, pp = header.number("model_parallel_npu_group", least=0) or 1, header.number("pp") or 1
@@ -195,5 +196,5 @@ def _layout(
     stages = max(1, min(pp, cluster.gpus // fewest)) if cluster else pp
     layout, notes = replay.fit(path, replace(written, pp=stages), options, cluster, bool(gpus))
     if stages < pp:
-        notes.append(f"warning: the fabric has room for only {stages} of the trace's {pp} pipeline stages.")
+        notes.append(warning(f"the fabric has room for only {stages} of the trace's {pp} pipeline stages."))
     return layout, notes

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn, cast, get_args
 
 from testbed.base.errors import InputError, quote
+from testbed.base.notes import Note, warning
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.model import MAX_EXPERTS
@@ -62,26 +63,26 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     if written not in (None, len(files)):
         raise InputError(f"{path}: the trace has {written} ranks, and there are files for {len(files)}.")
     shared = len(files) == 1 and not written
-    notes: list[str] = []
+    notes: list[Note] = []
     if shared:
         ranks, groups, notes = _replicate(path, files[0], options, cluster)
     else:
         ranks, groups = len(files), _groups(files)
         if options.dp not in (None, ranks):
-            notes.append(f"warning: --dp is not used: the trace has a file for each of its {ranks} ranks.")
+            notes.append(warning(f"--dp is not used: the trace has a file for each of its {ranks} ranks."))
     if any(
         0 in dims
         for node in decoded.values()
         if isinstance(dims := node.attributes.get("involved_dim"), tuple)
     ):
-        notes.append("warning: involved_dim is not used: a collective without a process group has all ranks.")
+        notes.append(warning("involved_dim is not used: a collective without a process group has all ranks."))
     groups = {_WORLD: (tuple(range(ranks)),)} | groups
     reader = _Reader(groups, shared, GPUS[options.gpu])
     distinct: dict[tuple[Operation, ...], int] = {}
     program_of = [distinct.setdefault(program, len(distinct)) for program in reader.programs(files)]
     if reader.sizes_differ:
         notes.append(
-            "warning: ranks give different sizes for one collective. The lowest rank's size is used."
+            warning("ranks give different sizes for one collective. The lowest rank's size is used.")
         )
     spread = files[0].metadata.get(OWN + "one_rank_per_host")
     return replay.assemble(
@@ -128,7 +129,7 @@ def _check_count(place: str, nodes: Sequence[Node], room: int) -> None:
 
 def _replicate(
     path: Path, file: _File, options: WorkloadOptions, cluster: Cluster | None
-) -> tuple[int, dict[str, Groups], list[str]]:
+) -> tuple[int, dict[str, Groups], list[Note]]:
     """How many ranks replay one rank's file, their groups, and notes. Its metadata may give the first two."""
     listed = [group for node in file.nodes if node.inputs for group in chakra_json.process_groups(node)]
     world = max((len(members) or size for name, members, size in listed if name == "0"), default=0)
@@ -140,7 +141,7 @@ def _replicate(
     }
     used = {_group_name(node) for node in file.nodes if node.type == NodeType.COLLECTIVE} - {_WORLD}
     if used - groups.keys() and (len(used) > 1 or listed):
-        notes.append("warning: one rank's file cannot tell its process groups apart, so each is all ranks.")
+        notes.append(warning("one rank's file cannot tell its process groups apart, so each is all ranks."))
     return layout.ranks, {name: groups[name] for name in sorted(used & groups.keys())}, notes
 
 

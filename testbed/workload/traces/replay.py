@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testbed.base.errors import InputError, quote
+from testbed.base.notes import Note, warning
 from testbed.workload.layout import Groups, Layout
 from testbed.workload.micro import DEFAULT_HOSTS
 from testbed.workload.operations import Axis, Cluster, Operation, Workload
@@ -31,15 +32,17 @@ class Unsupported:
         self._counts[what] += count
         self._bytes[what] += size_bytes * count
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """One warning for each kind, the largest first."""
         notes = [
-            f"warning: unsupported, so not replayed: {quote(what)}, {self._counts[what]:,} in the trace, "
-            f"{size_bytes:,} bytes in all."
+            warning(
+                f"unsupported, so not replayed: {quote(what)}, {self._counts[what]:,} in the trace, "
+                f"{size_bytes:,} bytes in all."
+            )
             for what, size_bytes in self._bytes.most_common(_MOST_LISTED)
         ]
         rest = len(self._bytes) - len(notes)
-        return notes + [f"warning: {rest} more kinds are unsupported; plan --json lists them."] * bool(rest)
+        return notes + [warning(f"{rest} more kinds are unsupported; plan --json lists them.")] * bool(rest)
 
     def to_json(self) -> list[dict[str, object]]:
         """For `plan --json`."""
@@ -55,7 +58,7 @@ def assemble(
     program_of: Sequence[int],
     groups: Mapping[str, Groups],
     cluster: Cluster | None,
-    notes: Iterable[str],
+    notes: Iterable[Note],
     unsupported: Unsupported,
     one_rank_per_host: bool | None = None,
 ) -> Workload:
@@ -82,7 +85,7 @@ def assemble(
 
 def fit(
     path: Path, written: Layout, options: WorkloadOptions, cluster: Cluster | None, sized: bool
-) -> tuple[Layout, list[str]]:
+) -> tuple[Layout, list[Note]]:
     """The layout to replay. Data parallel ranks are all alike, so their number can follow the fabric.
 
     Without `sized`, the file does not say how many there are.
@@ -102,15 +105,17 @@ def fit(
         raise InputError(f"{path}: would have {dp * width:,} ranks, and the limit is {MAX_RANKS:,}.")
     notes = []
     if not sized and not options.dp:
-        notes.append(f"The trace does not say how many ranks ran it, so dp={dp}. Change that with --dp.")
+        notes.append(
+            Note(f"The trace does not say how many ranks ran it, so dp={dp}. Change that with --dp.")
+        )
     elif sized and dp != layout.dp:
-        notes.append(f"warning: the trace was made for dp={layout.dp}, and is replayed with dp={dp}.")
+        notes.append(warning(f"the trace was made for dp={layout.dp}, and is replayed with dp={dp}."))
     return replace(layout, dp=dp), notes
 
 
-def idle_note(group: str) -> str:
+def idle_note(group: str) -> Note:
     """For a trace that uses groups of one rank."""
-    return f"Its {group} groups have one rank each, so their collectives send nothing."
+    return Note(f"Its {group} groups have one rank each, so their collectives send nothing.")
 
 
 def groups_of(layout: Layout) -> dict[str, Groups]:

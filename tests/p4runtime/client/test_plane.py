@@ -11,7 +11,6 @@ import pytest
 
 from testbed import topology
 from testbed.base.errors import RunError
-from testbed.job import Scale
 from testbed.p4.entries import entities
 from testbed.p4.finding import find_program
 from testbed.p4.loading import load_programs
@@ -20,6 +19,7 @@ from testbed.p4runtime.client import remote
 from testbed.p4runtime.client.client import Client, NotPrimaryError
 from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
+from testbed.scaling import Scale
 from testbed.topology import names
 from testbed.topology.graph import Host, Link, Switch, Topology
 from tests.p4runtime.client.conftest import PROGRAMS, Port
@@ -221,7 +221,7 @@ def test_routes_that_cannot_be_repaired_are_named(fabric_of, tmp_path, monkeypat
     running = fabric_of(fabric, controller=str(tmp_path / "c.py"))
     monkeypatch.setattr(Client, "write", Mock(side_effect=NotPrimaryError))
     running.plane.reroute(names.links(fabric, "leaf2-spine1"))
-    assert running.plane.notes[:2] == [
+    assert list(map(str, running.plane.notes[:2])) == [
         "The routes of leaf1 were not repaired: they come from your entries or controller.",
         "The routes of leaf2 were not repaired: another controller holds it.",
     ]

@@ -49,7 +49,7 @@ def test_a_text_workload_runs_forward_then_backward_on_simais_groups(tmp_path):
     ]
     assert compute_s(job) == pytest.approx(6e-6 + 5 * 100e-9)  # with an update after each collective
     assert job.description["trace"]["unsupported"] == [{"operation": "SHUFFLE", "count": 1, "bytes": 77}]
-    assert any("SHUFFLE" in note and "77 bytes" in note for note in job.notes)
+    assert any("SHUFFLE" in note and "77 bytes" in note for note in map(str, job.notes))
 
 
 def test_a_list_replays_each_stages_first_iteration(tmp_path):
@@ -94,7 +94,7 @@ def test_a_truncated_file_is_refused(tmp_path, text):
 def test_a_trace_too_large_for_the_fabric_loses_replicas_and_says_so(tmp_path):
     job = load(written(tmp_path, TEXT.replace("all_gpus: 8", "all_gpus: 1024")), LEAFSPINE)
     assert job.ranks == 64
-    assert "warning: the trace was made for dp=512, and is replayed with dp=32." in job.notes
+    assert "warning: the trace was made for dp=512, and is replayed with dp=32." in map(str, job.notes)
 
 
 @pytest.mark.parametrize("text", [TEXT, CSV])
@@ -205,7 +205,7 @@ def test_a_text_workloads_stages_pass_each_micro_batch_on_and_back(tmp_path, pp,
 def test_a_small_fabric_keeps_two_replicas_and_the_stages_that_fit(tmp_path):
     job = load(written(tmp_path, pipeline(8, 1, 8, 64, dp=16)), Cluster(6, 6, 1))
     assert bytes_sent(job) == {"pp": 2 * 2 * 8 * 2 * 64, "dp": 3 * 2000}
-    assert "warning: the fabric has room for only 3 of the trace's 8 pipeline stages." in job.notes
+    assert "warning: the fabric has room for only 3 of the trace's 8 pipeline stages." in map(str, job.notes)
 
 
 ROWS = "3\n" + "".join(
@@ -255,7 +255,9 @@ def test_a_customized_row_names_its_own_policy_and_rows_beyond_the_count_are_lef
     job = load(
         written(tmp_path, f"HYBRID_CUSTOMIZED\n3\n{row} DATA\n{row} MODEL\n{row} HYBRID_DATA_MODEL\nx")
     )
-    assert steps(job) == "1all 1tp 2dp 2all" and any("the rest is not read" in note for note in job.notes)
+    assert steps(job) == "1all 1tp 2dp 2all" and any(
+        "the rest is not read" in note for note in map(str, job.notes)
+    )
 
 
 def test_an_input_gradients_collective_overlaps_with_the_weight_gradient_under_model(tmp_path):
