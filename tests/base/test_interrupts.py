@@ -3,7 +3,7 @@ import sys
 
 START = """
 import os, signal, subprocess, sys, time
-from testbed import interrupts
+from testbed.base import interrupts
 signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
@@ -30,7 +30,7 @@ except KeyboardInterrupt:
 
 def test_a_child_survives_ctrl_c_before_it_has_come_to_ignore_it():
     code = """
-child = "from testbed import interrupts; input(); interrupts.ignore(); print('alive')"
+child = "from testbed.base import interrupts; input(); interrupts.ignore(); print('alive')"
 with interrupts.held_back():
     process = subprocess.Popen([sys.executable, "-c", child], stdin=subprocess.PIPE)
 process.send_signal(signal.SIGINT)

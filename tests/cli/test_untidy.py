@@ -78,7 +78,7 @@ def test_a_wrong_name_in_an_experiment_file_is_refused_at_its_line(line, capsys)
 
 def test_a_program_that_the_embedded_switch_cannot_run_is_refused_before_the_start(capsys):
     for name in ("tutorial.json", "tutorial.p4info.txtpb"):
-        text = (TESTS / "program/data" / name).read_text()
+        text = (TESTS / "p4/data" / name).read_text()
         Path(name).write_text(text.replace('"op":"assign"', '"op":"teleport"'))
     assert "teleport" in refusal(f"{QUICK} --p4 tutorial.json", capsys)
 

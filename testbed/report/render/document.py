@@ -31,7 +31,7 @@ def write(page: Page, path: Path) -> Path:
 
 
 def _asset(name: str) -> str:
-    return resources.files("testbed.report").joinpath(name).read_text(encoding="utf-8")
+    return resources.files("testbed.report.render").joinpath(name).read_text(encoding="utf-8")
 
 
 def _document(page: Page) -> Iterator[str]:

@@ -19,7 +19,7 @@ class LinkState:
 
 
 class Controls(Protocol):
-    """The levers of a running fabric."""
+    """What a fault can change in a running fabric."""
 
     def set_link(self, link: Link, state: LinkState) -> None:
         """Change a link, without telling the switches."""
