@@ -114,9 +114,7 @@ class Plan:
                 )
             )
         if not self.load.packets:
-            notes.append(
-                warning("no traffic crosses the fabric, as the ranks talk only inside their servers.")
-            )
+            notes.append(warning("no traffic crosses the fabric, as no rank talks to one in another server."))
         return (*self.topology.notes, *notes)
 
     @cached_property

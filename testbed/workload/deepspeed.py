@@ -38,6 +38,7 @@ _REFUSED_IF_ENABLED = (
 )
 _COMPRESSING_OPTIMIZERS = ("onebitadam", "onebitlamb", "zerooneadam")
 _ONE_MOMENT_OPTIMIZERS = ("adagrad", "lion", "muon", "musgd", "sgd")
+_CONVOLUTIONS = {"Conv1d", "Conv2d", "Conv3d"}
 _size = units.integer(0)
 _ranks = units.integer(0, MAX_RANKS)
 
@@ -125,6 +126,10 @@ def _refuse_what_we_cannot_plan(top: _Section, zero: _Section) -> None:
             found.append(method)
     if _optimizer(top) in _COMPRESSING_OPTIMIZERS:
         found.append(top.section("optimizer").values["type"])
+    cast = top.section("torch_autocast")
+    modules = cast.values.get("lower_precision_safe_modules") if cast.on("enabled") else None
+    if modules and {each.text().rpartition(".")[2] for each in modules.items()} - _CONVOLUTIONS != {"Linear"}:
+        found.append(modules)
     if found:
         found[0].fail("this changes the traffic in a way that cannot be planned. Leave it out.")
 
@@ -246,6 +251,7 @@ def _framework(
         framework,
         all_reduces=contiguous and not scatters,
         residency=residency,
+        muon_gathers=0 if _optimizer(top) != "muon" else 2 if offloads else 4,
         fetch="all_reduce"
         if zero.on("stage3_use_all_reduce_for_fetch_params use_all_reduce_for_fetch_params")
         else "all_gather",
@@ -278,6 +284,8 @@ def _notes(top: _Section, options: WorkloadOptions, framework: Framework) -> Ite
         yield Note("Offloading frees GPU memory in this plan, but its time is not counted.")
     if options.pp != 1 and options.zero in (2, 3):
         yield warning(f"DeepSpeed itself refuses a pipeline with ZeRO-{options.zero}.")
+    if framework.muon_gathers and _zero_section(top).on("reduce_scatter", True):
+        yield warning("DeepSpeed itself refuses Muon at stage 3 with reduce_scatter.")
     if top.section("compile").on("deepcompile"):
         yield warning("compile.deepcompile reorders the collectives. They are planned as without it.")
     if top.section("tensor_parallel").on("tp_overlap_comm"):

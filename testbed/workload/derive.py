@@ -131,7 +131,7 @@ def _notes(request: Request, training: Training, cluster: Cluster | None, folded
         if asked and not used:
             yield warning(f"{flag} has no effect here. It needs {need}.")
     if cluster and layout.ranks < cluster.gpus:
-        yield Note(f"The job uses {layout.ranks:,} of the fabric's {cluster.gpus:,} GPUs.")
+        yield Note(f"The job uses {layout.ranks:,} of the {cluster.gpus:,} GPUs that it is given.")
     if folded:
         yield Note("The job is long, so each pass's layers are summed into one step. The bytes are the same.")
 

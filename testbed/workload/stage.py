@@ -222,6 +222,7 @@ class Stage:
             self._run(
                 "tied embeddings", "gradients", [Exchange("all_reduce", "embedding", "pp", table_bytes)]
             )
+        self._wait(self._among_replicas("Muon", "parameters", zero.for_muon(training, self._stage)))
         self._run("optimizer", "optimizer", [Kernels(training).optimizer_s(training.kept(held, 1))])
         self._among_replicas("new weights", "parameters", zero.new_weights(training, self._whole))
 

@@ -40,6 +40,7 @@ class Framework:
     secondary_ranks: int = 0  # hpZ: so many neighbours keep a second copy of the weights to gather from
     quantized_weights: bool = False  # qwZ
     quantized_gradients: bool = False  # qgZ
+    muon_gathers: int = 0  # of the layers' matrices in each step, which Muon needs whole
     autocast: bool = False  # weights are kept in fp32
     accumulation_bytes: int = 0  # of a gradient in memory, if not as on the wire
     optimizer_bytes: int = 0  # for each parameter, if not Adam's in fp32

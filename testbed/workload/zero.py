@@ -51,6 +51,15 @@ def new_weights(training: Training, held: Held) -> Iterator[Exchange]:
     return _exchanges(training, "all_gather", held, training.weight_bytes)
 
 
+def for_muon(training: Training, stage: int) -> Iterator[Exchange]:
+    """Gradients and momentum go to the rank that updates a matrix, and both come back."""
+    model, layers = training.model, training.layers_of(stage)
+    dense = sum(size // training.layout.tp for layer in layers for size in model.matrices(layer))
+    for _ in range(training.framework.muon_gathers):
+        held = Held(dense, training.held_by(stage).expert)
+        yield from _exchanges(training, "all_gather", held, training.gradient_bytes)
+
+
 def _quantizing_ranks(training: Training) -> int:
     """The replicas in a server, where gradients are quantized. DeepSpeed does so only between servers."""
     near, replicas = training.gpu.gpus_per_server, training.layout.replicas

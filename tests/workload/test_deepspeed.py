@@ -177,3 +177,18 @@ def test_the_optimisers_memory_follows_its_keys(tmp_path, change, each_bytes):
         job(tmp_path, zero(1) | change, dp=2).description["memory"]["optimizer_bytes"]
         == each_bytes * GPT2 // 2
     )
+
+
+def test_muon_at_stage_3_gathers_the_layers_matrices_four_more_times(tmp_path):
+    config = zero(3, reduce_scatter=False)
+    adam, muon = (job(tmp_path, config | {"optimizer": {"type": name}}, dp=2) for name in ("Adam", "Muon"))
+    assert bytes_sent(muon)["dp"] - bytes_sent(adam)["dp"] == 4 * 2 * 12 * 12 * 768**2
+
+
+def test_autocast_of_other_modules_than_the_usual_is_refused(tmp_path):
+    def cast(*modules):
+        return {"torch_autocast": {"enabled": True, "lower_precision_safe_modules": modules}}
+
+    assert job(tmp_path, cast("torch.nn.Linear", "torch.nn.Conv2d"), dp=2).ranks == 2
+    with pytest.raises(InputError, match="lower_precision_safe_modules: this changes the traffic"):
+        job(tmp_path, cast("torch.nn.Embedding"), dp=2)

@@ -107,6 +107,8 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
         notes.append(warning(f"the row count is {count}, so the rest is not read.", lines[count + 2].place))
     if layout.pp > 1 and not script.message_bytes:
         notes.append(warning("the header has no pp_comm, so the messages between its stages are empty."))
+    if layout.pp > 1 and script.chunks > 1:
+        notes.append(Note(f"As in SimAI, vpp is {script.chunks} chunks a stage. For plain 1F1B, make it 1."))
     groups = replay.groups_of(layout)
     stages = [Stage(script, groups) for _ in range(layout.pp)]
     programs = [stage.program(number) for number, stage in enumerate(stages)]

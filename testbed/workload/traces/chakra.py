@@ -60,8 +60,9 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
         files.append(_decode(place, data, decoded, room))
         room -= len(files[-1].nodes)
     written = files[0].metadata.get(OWN + "ranks")
-    if written not in (None, len(files)):
-        raise InputError(f"{path}: the trace has {written} ranks, and there are files for {len(files)}.")
+    named = written or (len(files) > 1 and max(len(files), *map(_ranks_named, files)))
+    if named and named != len(files):
+        raise InputError(f"{path}: the trace has {named} ranks, and there are files for {len(files)}.")
     shared = len(files) == 1 and not written
     notes: list[Note] = []
     if shared:
@@ -127,11 +128,22 @@ def _check_count(place: str, nodes: Sequence[Node], room: int) -> None:
         raise InputError(f"{place}: the trace has over the limit of {replay.MAX_OPERATIONS:,} nodes.")
 
 
+def _listed_groups(file: _File) -> list[tuple[str, list[int], int]]:
+    return [group for node in file.nodes if node.inputs for group in chakra_json.process_groups(node)]
+
+
+def _ranks_named(file: _File) -> int:
+    """How many ranks there were at least, by PyTorch's metadata."""
+    return max(
+        (max(size, 1 + max(members, default=0)) for _, members, size in _listed_groups(file)), default=0
+    )
+
+
 def _replicate(
     path: Path, file: _File, options: WorkloadOptions, cluster: Cluster | None
 ) -> tuple[int, dict[str, Groups], list[Note]]:
     """How many ranks replay one rank's file, their groups, and notes. Its metadata may give the first two."""
-    listed = [group for node in file.nodes if node.inputs for group in chakra_json.process_groups(node)]
+    listed = _listed_groups(file)
     world = max((len(members) or size for name, members, size in listed if name == "0"), default=0)
     layout, notes = replay.fit(path, Layout(dp=world or 1), options, cluster, sized=bool(world))
     groups = {

@@ -245,6 +245,8 @@ def test_pytorchs_metadata_gives_one_ranks_file_its_world_and_its_groups(tmp_pat
     job = load(written(tmp_path, [nodes]), cluster)
     assert (job.groups["process group 1"][1], job.groups["process group 3"][1]) == ((2, 3), across)
     assert collectives(job) == {("all_gather", 20): 1, ("all_reduce", 8): 1}
+    with pytest.raises(InputError, match="has 8 ranks, and there are files for 2"):
+        load(written(tmp_path, [nodes, nodes]), cluster)
 
 
 def test_a_node_without_a_duration_takes_the_longer_of_its_arithmetic_and_its_memory_traffic(tmp_path):
