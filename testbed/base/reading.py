@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
-import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -12,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+import rapidjson
 import yaml
 
 from testbed.base import inputs, units
@@ -28,9 +27,8 @@ MAX_JSON_VALUES = 2_000_000
 
 _PIECE_BYTES = 2**20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_FENCED = re.compile(r"(\s*)```[\w+-]*[ \t]*(\n.*\n)```\s*", re.DOTALL)
-_JSON_STRING = r'("(?:[^"\\\n]|\\.)*"?)'
-_JSON_COMMENT = r"(?://|#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)"
+_FIRST_SIGN = re.compile(r"(?://|#).*|/\*[\s\S]*?(?:\*/|\Z)|(\S)")
+_STRING_OR_HASH = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|#')
 
 
 def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
@@ -54,64 +52,68 @@ def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
     return data
 
 
+def decode(data: bytes) -> str:
+    """Text from UTF-8 or Windows-1252, or from what a byte-order mark names."""
+    from bs4 import UnicodeDammit  # 0.08 s, in each of a run's helper processes, which read no text
+
+    # The first that fits counts. Latin-1 fits all bytes, so no other code page is ever guessed.
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+
+
 def read_text(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> str:
-    """A text file with Unix line ends and no byte-order mark, from UTF-8, UTF-16 or Windows-1252."""
-    data = read_bytes(path, limit_bytes)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+    """A text file with Unix line ends and plain spaces."""
+    text = decode(read_bytes(path, limit_bytes))
     if "\0" in text:
         raise InputError(f"{path}: is not a text file.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
-    fenced = _FENCED.fullmatch(text)  # pasted from a README, with its code fence
-    return fenced[1] + fenced[2] if fenced else text
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def looks_like_json(text: str, openers: str = "{") -> bool:
     """Whether a text opens as JSON does, after any comments."""
-    tokens = re.finditer(rf"{_JSON_COMMENT}|(\S)", text)
-    return next((token[1] in openers for token in tokens if token[1]), False)
+    return next((token[1] in openers for token in _FIRST_SIGN.finditer(text) if token[1]), False)
 
 
-def _strict_json(text: str) -> str:
-    """JSON without the comments and trailing commas of a file written by hand. Lines keep their numbers."""
-    for extra in (_JSON_COMMENT, r",(?=\s*[\]}])"):
-        text = re.sub(f"{_JSON_STRING}|{extra}", lambda match: match[1] or "\n" * match[0].count("\n"), text)
-    return text
+class _JsonDecoder(rapidjson.Decoder):
+    """Sees each object as a list of pairs, in which a repeated key shows."""
+
+    def start_object(self) -> list[tuple[str, Any]]:
+        return []
+
+    def end_object(self, pairs: Any) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in result and result[key] != value:
+                raise KeyError(key)
+            result[key] = value
+        return result
 
 
 def read_json(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> Any:
     """A JSON file as plain data. A repeated key is an error; comments and trailing commas are not."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        result: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in result and result[key] != value:
-                raise InputError(f"{path}: the key {quote(key)} is given twice. Keep one.")
-            result[key] = value
-        return result
-
-    text = read_text(path, limit_bytes)
-    if not text.strip():
+    text = read_text(path, limit_bytes).rstrip()
+    if not text:
         raise InputError(f"{path}: is empty.")
+    if "#" in text:  # users' files have such comments too, and RapidJSON knows only C's
+        text = _STRING_OR_HASH.sub(lambda match: match[1] or "//", text)
+    data = text.encode()
     try:
-        try:
-            return json.loads(text, object_pairs_hook=unique)
-        except json.JSONDecodeError:
-            return json.loads(_strict_json(text), object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        hint = " The file seems cut short." if cut else ""
-        if error.doc[error.pos : error.pos + 1] in tuple("'“”"):
-            hint = ' Write quotes as plain double ones: ".'
-        problem = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise InputError(f"{path}:{error.lineno}: is not valid JSON: {problem}.{hint}") from None
+        return _JsonDecoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(data)
+    except KeyError as error:
+        raise InputError(f"{path}: the key {quote(error.args[0])} is given twice. Keep one.") from None
+    except rapidjson.JSONDecodeError as error:
+        offset, _, problem = str(error).removeprefix("Parse error at offset ").partition(": ")
+        line, rest = data[: int(offset)].count(b"\n") + 1, data[int(offset) :].decode(errors="replace")
+        hint = _hint(rest) if rest else " The file seems cut short."
+        raise InputError(f"{path}:{line}: is not valid JSON: {problem}{hint}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: nests too deeply, or holds too long a number.") from None
+
+
+def _hint(rest: str) -> str:
+    """The way out of a syntax error, by the character at which the parser stopped."""
+    if rest.startswith(tuple("'“”")):
+        return ' Write quotes as plain double ones: ".'
+    return " Remove the code fence, the lines with ```." if rest.startswith("```") else ""
 
 
 @dataclass(frozen=True)
@@ -245,9 +247,10 @@ def read_yaml(path: Path) -> Node:
         root = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabs = " Indent with spaces, not tabs." if "\t" in "".join(text.split("\n")[line - 1 : line]) else ""
+        written = "".join(text.split("\n")[line - 1 : line])
+        hint = " Indent with spaces, not tabs." if "\t" in written else _hint(written)
         problem = " ".join(filter(None, (error.context, error.problem)))
-        raise InputError(f"{path}:{line}: is not valid YAML: {problem}.{tabs}") from None
+        raise InputError(f"{path}:{line}: is not valid YAML: {problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
     if root is None:

@@ -12,6 +12,12 @@ def test_encodings_and_line_ends_give_the_same_text(tmp_path, encoding):
     assert reading.read_text(tmp_path / "f") == "delay: 1µs\nrate: 1G\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["µ", "\n÷\n", "±€ 1µs", "# —{× ", "h1é°", "José – “Zürich”", "a\xa0b", "x"])
+def test_a_short_text_is_never_taken_for_another_code_page(text, encoding):
+    assert reading.decode(text.encode(encoding)) == text
+
+
 def laughs():
     lines = ["a0: &a0 [x, x, x, x, x, x, x, x, x, x]"]
     return "\n".join(lines + [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]" for n in range(1, 12)])
@@ -79,10 +85,11 @@ def test_a_json_error_keeps_its_line_and_names_its_cause(tmp_path, text, reason)
         reading.read_json(tmp_path / "f")
 
 
-def test_a_code_fence_around_a_file_is_skipped(tmp_path):
-    (tmp_path / "f").write_text("```yaml\nrate: 1G\n```\n")
-    rate = reading.read_yaml(tmp_path / "f").fields(["rate"])["rate"]
-    assert (rate.text(), rate.place) == ("1G", f"{tmp_path / 'f'}:2")
+@pytest.mark.parametrize("read", [reading.read_yaml, reading.read_json])
+def test_a_code_fence_around_a_file_is_named(tmp_path, read):
+    (tmp_path / "f").write_text('```json\n{"rate": "1G"}\n```\n')
+    with pytest.raises(InputError, match="f:1: .* Remove the code fence"):
+        read(tmp_path / "f")
 
 
 def test_too_many_values_are_refused(tmp_path, monkeypatch):

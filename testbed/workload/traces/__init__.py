@@ -15,8 +15,7 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     if path.is_dir():
         return chakra.read(path, options, cluster)
     head = reading.read_bytes(path, chakra_files.MAX_TRACE_BYTES)[: chakra_files.HEAD_BYTES]
-    wide = head.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = head.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = reading.decode(head)
     if (
         chakra_json.recognises(text, str(path))
         or path.suffix.lower() == ".et"
