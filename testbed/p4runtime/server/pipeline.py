@@ -9,8 +9,9 @@ from functools import lru_cache
 from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
+from testbed.base.protobuf import varint
 from testbed.engine.switch import Refused, Switch
-from testbed.p4runtime.server.counters import Counters, varint
+from testbed.p4runtime.server.counters import Counters
 from testbed.p4runtime.server.digests import Digests
 from testbed.p4runtime.server.meters import Meters
 from testbed.p4runtime.server.packets import ControllerHeader

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast, get_args
 
+from google.protobuf.message import DecodeError
+
+from testbed.base import reading
 from testbed.base.errors import InputError, quote
 from testbed.workload.gpus import GPUS, Gpu
 from testbed.workload.layout import Groups, Layout
@@ -99,7 +102,7 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
 
 def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _File:
     nodes: list[Node] = []
-    if chakra_json.recognises(data[: chakra_files.HEAD_BYTES].decode("utf-8-sig", errors="replace"), place):
+    if chakra_json.recognises(reading.decode(data[: chakra_files.HEAD_BYTES]), place):
         nodes = chakra_json.nodes(data, place)
         _check_count(place, nodes, room)
         return _File(place, {}, nodes)
@@ -111,9 +114,9 @@ def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _
                 decoded[message] = chakra_format.decode_node(message)
             nodes.append(decoded[message])
             _check_count(place, nodes, room)
-    except chakra_format.MalformedError as error:
+    except (DecodeError, RecursionError):
         raise InputError(
-            f"{place}: after {len(nodes):,} nodes, {error}. It is cut short, or is not a Chakra trace."
+            f"{place}: is unreadable after {len(nodes):,} nodes. It is cut short, or is not a Chakra trace."
         ) from None
     expected = metadata.get(OWN + "nodes")
     if len(nodes) != expected if expected is not None else not nodes:

@@ -82,7 +82,8 @@ def _node(index: int, op: Operation, rank: int, seats: _Seats, gpu: Gpu) -> Node
         # With the GPU's own peak figures, a roofline gives the duration back.
         for key, per_s in (("num_ops", gpu.flops), ("tensor_size", gpu.memory_bps / 8)):
             attributes[key] = min(round(op.duration_s * per_s), 2**63 - 1)
-        return Node(index, op.name, NodeType.COMPUTE, op.after, (), round(op.duration_s * 1e6), attributes)
+        duration_us = min(round(op.duration_s * 1e6), 2**63 - 1)
+        return Node(index, op.name, NodeType.COMPUTE, op.after, (), duration_us, attributes)
     if isinstance(op, Collective):
         return Node(
             index, op.name, NodeType.COLLECTIVE, op.after, attributes=attributes | _collective(op, seats)

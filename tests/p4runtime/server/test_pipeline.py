@@ -3,7 +3,7 @@ import sys
 
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.p4runtime.server.counters import varint
+from testbed.base.protobuf import varint
 from tests.p4runtime.server.harness import (
     DEADLINE_S,
     DEVICE_ID,
