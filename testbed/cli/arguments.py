@@ -15,12 +15,12 @@ from testbed.experiment.settings import GROUPS, OPTIONS, Settings, flag
 _TITLES = {"run": "running", "plan": "placement and collectives", "program": "P4 program"}
 
 
-def add_settings(parser: argparse.ArgumentParser, *, file: bool = True) -> None:
-    """Add a flag for each setting and, with `file`, an optional experiment file that they override."""
-    if file:
-        parser.add_argument(
-            "experiment", nargs="?", type=Path, help="an experiment file or a run; flags override it"
-        )
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each setting, and an optional experiment file that they override."""
+    parser.usage = "%(prog)s [experiment] [flags]"
+    parser.add_argument(
+        "experiment", nargs="?", type=Path, help="an experiment file or a run; flags override it"
+    )
     for key, group in GROUPS.items():
         section = parser.add_argument_group(_TITLES.get(key, key))
         for name, option in options_of(group).items():

@@ -7,7 +7,7 @@ import os
 import platform
 from collections.abc import Callable
 
-from testbed.base import locations
+from testbed.base import locations, terminal
 from testbed.base.errors import Error, InputError
 from testbed.base.version import VERSION
 from testbed.engine import build
@@ -63,15 +63,15 @@ _WAYS = {
 def run(args: argparse.Namespace) -> int:
     """Try each part. The exit code is 1 only if nothing can run."""
     print(f"testbed {VERSION}, Python {platform.python_version()}, {os.cpu_count()} cores\n")
-    missing = set()
+    parts, ways, missing = [], [], set()
     for name, check in _CHECKS.items():
         try:
-            print(f"ok       {name:<12}{check()}", flush=True)
+            parts.append(("ok", name, check()))
         except Error as error:
-            print(f"missing  {name:<12}{error}", flush=True)
+            parts.append(("missing", name, str(error)))
             missing.add(name)
-    print()
     for way, needs in _WAYS.items():
         lacking = [name for name in needs if name in missing]
-        print(f"{way:<21}{'needs: ' + ', '.join(lacking) if lacking else 'ready'}")
+        ways.append((way, f"needs: {', '.join(lacking)}" if lacking else "ready"))
+    print(terminal.columns(parts), terminal.columns(ways), sep="\n\n")
     return int(bool(missing.intersection(_WAYS["--clock virtual"])))

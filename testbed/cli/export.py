@@ -31,7 +31,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
             name, help=export.__doc__, description=export.__doc__, allow_abbrev=False
         )
         command.set_defaults(export=export)
-        command.usage = f"testbed export {name} {'RUN' if of_run else '[experiment]'} [flags]"
         command.add_argument("--out", type=lambda text: Path(text).expanduser(), metavar="PATH", help=out)
         if of_run:
             command.add_argument("folder", type=Path, metavar="RUN", help="a run folder")

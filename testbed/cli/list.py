@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from testbed.base import locations
+from testbed.base import locations, terminal
 from testbed.workload import micro
 from testbed.workload.gpus import GPUS
 from testbed.workload.model_file import ALIASES
@@ -25,17 +25,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print each preset with the first sentence of its file."""
     for title, (folder, suffix) in _FOLDERS.items():
-        print(title)
-        for name, path in locations.presets(folder, suffix).items():
-            aliases = [alias for alias, preset in ALIASES.items() if preset == name]
-            print(
-                f"  {name:<17}{_first_sentence(path)}" + (f" Also: {', '.join(aliases)}." if aliases else "")
-            )
-        print()
-    print(f"Micro-workloads (--model)  {', '.join(micro.NAMES)}")
-    print(f"GPUs (--gpu)               {', '.join(GPUS)}")
-    print(f"Examples                   {locations.bundled('examples')}")
+        presets = locations.presets(folder, suffix).items()
+        rows = [(f"  {name}", _first_sentence(path) + _aliases(name)) for name, path in presets]
+        print(f"{title}\n{terminal.columns(rows)}\n")
+    others = {
+        "Micro-workloads (--model)": ", ".join(micro.NAMES),
+        "GPUs (--gpu)": ", ".join(GPUS),
+        "Examples": str(locations.bundled("examples")),
+    }
+    print(terminal.columns(others.items()))
     return 0
+
+
+def _aliases(name: str) -> str:
+    aliases = [alias for alias, preset in ALIASES.items() if preset == name]
+    return f" Also: {', '.join(aliases)}." if aliases else ""
 
 
 def _first_sentence(path: Path) -> str:

@@ -9,9 +9,9 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from testbed.base import interrupts, units
+from testbed.base import interrupts, terminal, units
 from testbed.base.errors import Error, InputError, quote, suggest
 from testbed.base.version import VERSION
 
@@ -29,33 +29,41 @@ COMMANDS = {
     "doctor": "say what is installed and what is missing",
 }
 INTERRUPTED = 128 + signal.SIGINT
+# Megatron-LM's flags, which no likeness of spelling leads from.
+_OURS = {
+    "--tensor-model-parallel-size": "--tp",
+    "--pipeline-model-parallel-size": "--pp",
+    "--context-parallel-size": "--cp",
+    "--expert-model-parallel-size": "--ep",
+}
 
 
 class _Parser(argparse.ArgumentParser):
     def flags(self) -> list[str]:
-        return re.findall(r"--[a-z][a-z0-9-]*", self.format_help())
+        return [flag for flag in self._option_string_actions if flag.startswith("--")]
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """Refuses what is left over. argparse calls this for a subcommand too, which has its own flags."""
+        known, left = super().parse_known_args(args, namespace)
+        if unknown := [word.partition("=")[0] for word in left if word.startswith("-")]:
+            nearest = suggest(_OURS.get(unknown[0], unknown[0]), self.flags())
+            self.error(f"unknown flag {quote(unknown[0])}.{nearest}")
+        if left:
+            stray = quote(" ".join(left))
+            self.error(f"{stray} follows no flag. Give it one, and put a value with spaces in quotes.")
+        return known, left
 
     def error(self, message: str) -> NoReturn:
-        if unknown := re.match(r"unrecognized arguments:.*? (-[^\s=]+)", message):
-            message = f"unknown flag {quote(unknown[1])}.{suggest(unknown[1], self.flags())}"
-        elif stray := re.match(r"unrecognized arguments: (.*)", message):
-            message = (
-                f"{quote(stray[1])} follows no flag. Give it one, and put a value with spaces in quotes."
-            )
-        raise InputError(
-            f"{message.rstrip('.')}{'' if message.endswith('?') else '.'} See {self.prog} --help."
-        )
+        ending = "" if message.endswith((".", "?")) else "."
+        raise InputError(f"{message}{ending} See {self.prog} --help.")
 
 
 def _usage() -> str:
-    lines = [f"  {name:<9}{summary}" for name, summary in COMMANDS.items()]
-    return "\n".join(
-        [
-            "usage: testbed COMMAND [--help]\n",
-            "The network traffic of large-model training, on a fabric of P4 switches.\n",
-            *lines,
-            "\nStart with: testbed run --topo leafspine --model llama70b",
-        ]
+    commands = terminal.columns((f"  {name}", summary) for name, summary in COMMANDS.items())
+    return (
+        "usage: testbed COMMAND [--help]\n\n"
+        f"The network traffic of large-model training, on a fabric of P4 switches.\n\n{commands}\n\n"
+        "Start with: testbed run --topo leafspine --model llama70b"
     )
 
 
@@ -96,8 +104,6 @@ def _dispatch(words: Sequence[str]) -> int:
     command = importlib.import_module(f"testbed.cli.{name}")  # all of them take 0.6 s
     parser = _Parser(f"testbed {name}", description=command.__doc__, allow_abbrev=False)
     command.configure(parser)
-    if len(parser.format_usage()) > 400:
-        parser.usage = re.sub(r"\s*\[-[^\[\]]*\]", "", parser.format_usage()[7:]).strip() + " [flags]"
     return int(command.run(parser.parse_args(_plain_words(words[1:], parser))))
 
 

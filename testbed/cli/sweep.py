@@ -10,6 +10,7 @@ from pathlib import Path
 
 from testbed.base import inputs, units
 from testbed.base.errors import InputError
+from testbed.base.terminal import printable
 from testbed.report import comparison, wording
 from testbed.sweep import cluster, folder, grid, local
 from testbed.sweep.folder import Task
@@ -83,5 +84,5 @@ def _follow(endings: Iterable[tuple[Task, str | None]], count: int) -> dict[Task
         else:
             errors[task] = error or "one of its files changed while the sweep ran."
             outcome = f"failed: {errors[task]}"
-        print(wording.printable(f"[{number}/{count}] {task.name}: {outcome}"), file=sys.stderr)
+        print(printable(f"[{number}/{count}] {task.name}: {outcome}"), file=sys.stderr)
     return errors

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from testbed.base import units
+from testbed.base import terminal, units
 from testbed.base.errors import InputError
 from testbed.plan import planning
 from testbed.plan.options import PlanOptions
@@ -76,13 +76,11 @@ def search(
 
 def table(candidates: Sequence[Candidate]) -> str:
     """One line for each."""
-    lines = [f"{'':3}{'iteration':>10}{'tokens/s':>12}{'memory':>9}  flags"]
-    lines += [
-        f"{place:<3}{units.format_duration(found.iteration_s):>10}{found.tokens_per_s:>12,.0f}"
-        f"{units.format_size(found.memory_bytes):>9}  {found.flags}"
-        for place, found in enumerate(candidates, 1)
-    ]
-    return "\n".join(lines)
+    rows = [("", "iteration", "tokens/s", "memory", "flags")]
+    for place, found in enumerate(candidates, 1):
+        time, size = units.format_duration(found.iteration_s), units.format_size(found.memory_bytes)
+        rows.append((str(place), time, f"{found.tokens_per_s:,.0f}", size, found.flags))
+    return terminal.columns(rows, right=(1, 2, 3))
 
 
 def _fitting(request: Request, cluster: Cluster) -> Iterator[Training]:

@@ -6,6 +6,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from testbed.base.terminal import printable
 from testbed.report import blocks, findings, statistics, wording
 from testbed.report.blocks import Bars, Block, Page, Part, Section, Table
 from testbed.report.charts import completion, timing
@@ -150,7 +151,7 @@ def text(groups: Sequence[Group], remedy: Sequence[str] = ()) -> str:
         ),
         "\n  ".join(_unranked(groups, remedy)),
     ]
-    return wording.printable("\n\n".join(filter(None, parts)))
+    return printable("\n\n".join(filter(None, parts)))
 
 
 def _bars(groups: Sequence[Group]) -> Iterator[Block]:

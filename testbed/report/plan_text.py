@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from testbed.base.terminal import printable
 from testbed.base.units import format_size
 from testbed.report import wording
 from testbed.report.blocks import Table
@@ -23,7 +24,7 @@ def describe(plan: Json) -> str:
     blocks = [block for name, job in jobs.items() for block in _job(name, job, plan["topology"])]
     blocks += _matrix(plan["traffic_matrix"]), _links(plan["links"]), _storage(plan)
     blocks.append("\n".join(textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in plan["notes"]))
-    return wording.printable("\n\n".join(block for block in blocks if block))
+    return printable("\n\n".join(block for block in blocks if block))
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -6,14 +6,14 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from testbed.base.terminal import columns, printable
 from testbed.base.units import format_size
 from testbed.report import findings, wording
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder import regime, tables
 from testbed.runfolder.run import Run, is_summed_up
 
-_WIDTH = 100
-_LABEL_WIDTH = 11
+_LABEL_WIDTH, _TEXT_WIDTH = 10, 89
 _BUSIEST_LINKS = 3
 _SMALLEST_SHARE = 0.0005
 
@@ -22,22 +22,22 @@ def terminal(run: Run) -> str:
     """What a run ends with: how it ran, where the time went, the verdict, and where the results are."""
     summary = run.summary
     lines = [f"{summary['model']} on {summary['topology']}: {wording.switch_and_clock(summary)}", ""]
-    for label, text in _facts(run):
-        sentences, _, command = text.partition("\n")  # which must stay on one line
-        parts = [*_wrap(sentences), *filter(None, [command])]
-        lines.append(label.ljust(_LABEL_WIDTH) + ("\n" + " " * _LABEL_WIDTH).join(parts))
-    lines.append("Results".ljust(_LABEL_WIDTH) + str(run.folder / "report.html"))
     leading = run.at_true_size.summary
     if leading.get("bandwidth") and regime.times_hold(leading):
-        lines[2:2] = [wording.aligned(wording.bandwidth_table(leading)), ""]
-    return wording.printable("\n".join(lines))
+        lines += wording.aligned(wording.bandwidth_table(leading)), ""
+    facts = [(label, _wrap(text)) for label, text in _facts(run)]
+    lines.append(
+        columns([*facts, ("Results", str(run.folder / "report.html"))], gap=1, first_width=_LABEL_WIDTH)
+    )
+    return printable("\n".join(lines))
 
 
-def _wrap(text: str) -> list[str]:
-    """Lines that never part a number from its unit."""
-    joined = re.sub(r"(?<=\d) (?=[nµm]?s\b|[kMGTP]?B\b|[kMGT]?bit)", "\N{NO-BREAK SPACE}", text)
-    lines = textwrap.wrap(joined, _WIDTH - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False)
-    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in lines]
+def _wrap(text: str) -> str:
+    """Lines that never part a number from its unit. A command after the sentences stays on one line."""
+    sentences, newline, command = text.partition("\n")
+    joined = re.sub(r"(?<=\d) (?=[nµm]?s\b|[kMGTP]?B\b|[kMGT]?bit)", "\N{NO-BREAK SPACE}", sentences)
+    filled = textwrap.fill(joined, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return filled.replace("\N{NO-BREAK SPACE}", " ") + newline + command
 
 
 def _facts(run: Run) -> Iterator[tuple[str, str]]:

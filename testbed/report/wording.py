@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from testbed.base.terminal import columns
 from testbed.base.units import format_duration
 from testbed.report.blocks import Table
 from testbed.runfolder.files import Json
@@ -116,20 +117,9 @@ def bandwidth_table(summary: Json) -> Table:
     return Table("Bandwidth at each size", header, rows, "Real units, as nccl-tests counts them.")
 
 
-def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor."""
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
-
-
 def aligned(table: Table) -> str:
     """A table for the terminal."""
-    rows: list[Sequence[str]] = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.ljust if i < table.text_columns else str.rjust for i in range(len(widths))]
-    lines = (
-        "  ".join(pad(c, w) for pad, c, w in zip(pads, row, widths, strict=True)).rstrip() for row in rows
-    )
-    return printable("\n".join(lines))
+    return columns([table.header, *table.rows], right=range(table.text_columns, len(table.header)))
 
 
 def setting(value: str | Sequence[str]) -> str:

@@ -31,6 +31,8 @@ def test_every_command_has_help(command, capsys):
     [
         (["rnu"], 'Did you mean "run"'),
         (["run", "--iteratons", "2"], 'Did you mean "--iterations"'),
+        (["run", "--tensor-model-parallel-size", "2"], 'Did you mean "--tp"'),
+        (["export", "chakra", "--modle=gpt2"], 'Did you mean "--model"? See testbed export chakra --help'),
         (["run", "--topo", "leafspin"], 'Did you mean "leafspine"'),
         (["run", "--tp", "two"], '--tp: "two" is not a whole number'),
         (["run", "missing.yaml"], "missing.yaml: cannot be read"),
