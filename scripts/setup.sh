@@ -33,7 +33,7 @@ if ln -s . ".venv/link.$$" 2>/dev/null; then
 else
     environment=${XDG_CACHE_HOME:-$HOME/.cache}/testbed/venv-$(pwd | cksum | cut -d ' ' -f 1)
 fi
-wanted="$(cksum <pyproject.toml) $PWD"
+wanted="$(cat pyproject.toml requirements.lock | cksum) $PWD"
 stamp=$environment/installed-${extra:-base}
 ready() { [ -x "$environment/bin/python" ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; }
 
@@ -60,7 +60,7 @@ if ! ready; then
         "$python" -m venv --clear "$environment" || fail "Python cannot make an environment. Install python3-venv."
     fi
     say "installing the testbed and its Python packages${extra:+, with the $extra tools}"
-    "$environment/bin/python" -m pip install --quiet --disable-pip-version-check \
+    "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --constraint requirements.lock \
         --editable ".${extra:+[$extra]}" >&2 || fail "pip could not install the packages; its reason is above."
     "$environment/bin/python" -m compileall -q testbed # as pip does for an ordinary install
     echo "$wanted" >"$environment/installed-base"
