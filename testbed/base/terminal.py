@@ -26,5 +26,5 @@ def columns(
         grid.add_row(*(Text(printable(cell)) for cell in row))
     for place, column in enumerate(grid.columns):
         column.justify = "right" if place in right else "left"
-    lines = Console(width=_NEVER_WRAP).render_lines(grid, pad=False)
+    lines = Console(width=_NEVER_WRAP, force_terminal=False).render_lines(grid, pad=False)
     return "\n".join("".join(part.text for part in line).rstrip() for line in lines)

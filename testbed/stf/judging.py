@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from testbed.base.terminal import columns
 from testbed.stf.script import Expect, Line, Packet
 from testbed.stf.session import Exchange, Record
 
@@ -111,10 +112,9 @@ def _difference(expect: Expect, data: bytes) -> str:
     for start in starts[:_MAX_ROWS]:
         end = start + _ROW_DIGITS
         rows += [
-            f"  byte {start // 2:<5} expected  {_spaced(expect.digits[start:end])}",
-            f"{'':13}got       {_spaced(data.hex()[start:end])}",
-            f"{'':23}{_spaced(''.join('^' if at in wrong else ' ' for at in range(start, end)))}",
+            (f"  byte {start // 2}", "expected", _spaced(expect.digits[start:end])),
+            ("", "got", _spaced(data.hex()[start:end])),
+            ("", "", _spaced("".join("^" if at in wrong else " " for at in range(start, end)))),
         ]
-    if len(starts) > _MAX_ROWS:
-        rows.append(f"  and {len(starts) - _MAX_ROWS} more rows")
-    return "\n".join(row.rstrip() for row in rows)
+    more = f"\n  and {len(starts) - _MAX_ROWS} more rows" if len(starts) > _MAX_ROWS else ""
+    return columns(rows, first_width=11) + more
