@@ -29,6 +29,6 @@ def message_class(name: str, /, **fields: tuple[int, str]) -> Any:
             field.options.packed = bool(repeated) and kind != "bytes"
         else:
             field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
-            file.dependency.append(kind)
+            file.dependency[:] = sorted({*file.dependency, kind})
     _POOL.Add(file)
     return message_factory.MessageFactory(_POOL).GetPrototype(_POOL.FindMessageTypeByName(name))
