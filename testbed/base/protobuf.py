@@ -14,6 +14,7 @@ read_varint: Callable[[bytes, int], tuple[int, int]] = decoder._DecodeVarint
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _POOL = descriptor_pool.DescriptorPool()
+_FACTORY = message_factory.MessageFactory(_POOL)
 
 
 def message_class(name: str, /, **fields: tuple[int, str]) -> Any:
@@ -31,4 +32,4 @@ def message_class(name: str, /, **fields: tuple[int, str]) -> Any:
             field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
             file.dependency[:] = sorted({*file.dependency, kind})
     _POOL.Add(file)
-    return message_factory.MessageFactory(_POOL).GetPrototype(_POOL.FindMessageTypeByName(name))
+    return _FACTORY.GetPrototype(_POOL.FindMessageTypeByName(name))

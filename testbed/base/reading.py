@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import itertools
 import os
 import re
@@ -56,6 +57,8 @@ def decode(data: bytes) -> str:
     """Text from UTF-8 or Windows-1252, or from what a byte-order mark names."""
     from bs4 import UnicodeDammit  # 0.08 s, in each of a run's helper processes, which read no text
 
+    if data in (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""  # UnicodeDammit takes an empty result for a failure
     # The first that fits counts. Latin-1 fits all bytes, so no other code page is ever guessed.
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
 

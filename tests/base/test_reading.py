@@ -13,7 +13,7 @@ def test_encodings_and_line_ends_give_the_same_text(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("text", ["µ", "\n÷\n", "±€ 1µs", "# —{× ", "h1é°", "José – “Zürich”", "a\xa0b", "x"])
+@pytest.mark.parametrize("text", ["µ", "\n÷\n", "±€ 1µs", "# —{× ", "h1é°", "José – “Zürich”", "a\xa0b", ""])
 def test_a_short_text_is_never_taken_for_another_code_page(text, encoding):
     assert reading.decode(text.encode(encoding)) == text
 

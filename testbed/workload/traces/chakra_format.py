@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from testbed.base.protobuf import message_class, read_varint, varint
 
@@ -152,7 +151,7 @@ def _text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _with_length(message: Any) -> bytes:
+def _with_length(message: Message) -> bytes:
     body: bytes = message.SerializeToString()
     return varint(len(body)) + body
 
@@ -162,7 +161,7 @@ def _decode_attribute(message: bytes) -> tuple[str, Value]:
     """A name and its value. Types that no attribute of use to us has are read as empty."""
     attribute = _Attribute.FromString(message)
     value = next((value for field, value in attribute.ListFields() if field.name != "name"), ())
-    if isinstance(value, _Doubles | _Integers):
+    if isinstance(value, Message):
         value = tuple(value.values)
     return _text(attribute.name), _text(value) if isinstance(value, bytes) else value
 
