@@ -57,7 +57,7 @@ def decode(data: bytes) -> str:
     """Text from UTF-8 or Windows-1252, or from what a byte-order mark names."""
     from bs4 import UnicodeDammit  # 0.08 s, in each of a run's helper processes, which read no text
 
-    if data in (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return ""  # UnicodeDammit takes an empty result for a failure
     # The first that fits counts. Latin-1 fits all bytes, so no other code page is ever guessed.
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
@@ -68,6 +68,8 @@ def read_text(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> str:
     text = decode(read_bytes(path, limit_bytes))
     if "\0" in text:
         raise InputError(f"{path}: is not a text file.")
+    if re.match(r"\s*```", text):
+        raise InputError(f"{path}: begins with a Markdown code fence. Remove the lines with ```.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -106,17 +108,12 @@ def read_json(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> Any:
     except rapidjson.JSONDecodeError as error:
         offset, _, problem = str(error).removeprefix("Parse error at offset ").partition(": ")
         line, rest = data[: int(offset)].count(b"\n") + 1, data[int(offset) :].decode(errors="replace")
-        hint = _hint(rest) if rest else " The file seems cut short."
+        hint = "" if rest else " The file seems cut short."
+        if rest.startswith(tuple("'“”")):
+            hint = ' Write quotes as plain double ones: ".'
         raise InputError(f"{path}:{line}: is not valid JSON: {problem}{hint}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: nests too deeply, or holds too long a number.") from None
-
-
-def _hint(rest: str) -> str:
-    """The way out of a syntax error, by the character at which the parser stopped."""
-    if rest.startswith(tuple("'“”")):
-        return ' Write quotes as plain double ones: ".'
-    return " Remove the code fence, the lines with ```." if rest.startswith("```") else ""
 
 
 @dataclass(frozen=True)
@@ -250,10 +247,9 @@ def read_yaml(path: Path) -> Node:
         root = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        written = "".join(text.split("\n")[line - 1 : line])
-        hint = " Indent with spaces, not tabs." if "\t" in written else _hint(written)
+        tabs = " Indent with spaces, not tabs." if "\t" in "".join(text.split("\n")[line - 1 : line]) else ""
         problem = " ".join(filter(None, (error.context, error.problem)))
-        raise InputError(f"{path}:{line}: is not valid YAML: {problem}.{hint}") from None
+        raise InputError(f"{path}:{line}: is not valid YAML: {problem}.{tabs}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
     if root is None:

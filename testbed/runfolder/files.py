@@ -107,8 +107,8 @@ def read_json(path: Path) -> Json:
     """Read one of the folder's JSON files, unless a newer testbed wrote it."""
     try:  # by the library that wrote it: RapidJSON refuses its escapes for a file name that is not UTF-8
         data = json.loads(reading.read_text(path, limit_bytes=2**30))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is not valid JSON: {error}. Repeat the run.") from None
+    except (ValueError, RecursionError):  # edited by hand, or damaged
+        data = reading.read_json(path, limit_bytes=2**30)
     version = data.get("format") if isinstance(data, dict) else None
     if not isinstance(version, int):
         raise InputError(f'{path}: was not written by testbed: it has no "format".')

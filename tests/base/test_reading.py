@@ -88,7 +88,7 @@ def test_a_json_error_keeps_its_line_and_names_its_cause(tmp_path, text, reason)
 @pytest.mark.parametrize("read", [reading.read_yaml, reading.read_json])
 def test_a_code_fence_around_a_file_is_named(tmp_path, read):
     (tmp_path / "f").write_text('```json\n{"rate": "1G"}\n```\n')
-    with pytest.raises(InputError, match="f:1: .* Remove the code fence"):
+    with pytest.raises(InputError, match="f: begins with a Markdown code fence"):
         read(tmp_path / "f")
 
 
