@@ -25,8 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print each preset with the first sentence of its file."""
     for title, (folder, suffix) in _FOLDERS.items():
-        presets = locations.presets(folder, suffix).items()
-        rows = [(f"  {name}", _first_sentence(path) + _aliases(name)) for name, path in presets]
+        rows = []
+        for name, path in locations.presets(folder, suffix).items():
+            aliases = ", ".join(alias for alias, preset in ALIASES.items() if preset == name)
+            rows.append((f"  {name}", _first_sentence(path) + (f" Also: {aliases}." if aliases else "")))
         print(f"{title}\n{terminal.columns(rows)}\n")
     others = {
         "Micro-workloads (--model)": ", ".join(micro.NAMES),
@@ -35,11 +37,6 @@ def run(args: argparse.Namespace) -> int:
     }
     print(terminal.columns(others.items()))
     return 0
-
-
-def _aliases(name: str) -> str:
-    aliases = [alias for alias, preset in ALIASES.items() if preset == name]
-    return f" Also: {', '.join(aliases)}." if aliases else ""
 
 
 def _first_sentence(path: Path) -> str:

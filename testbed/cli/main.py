@@ -29,13 +29,6 @@ COMMANDS = {
     "doctor": "say what is installed and what is missing",
 }
 INTERRUPTED = 128 + signal.SIGINT
-# Megatron-LM's flags, which no likeness of spelling leads from.
-_OURS = {
-    "--tensor-model-parallel-size": "--tp",
-    "--pipeline-model-parallel-size": "--pp",
-    "--context-parallel-size": "--cp",
-    "--expert-model-parallel-size": "--ep",
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,8 +39,8 @@ class _Parser(argparse.ArgumentParser):
         """Refuses what is left over. argparse calls this for a subcommand too, which has its own flags."""
         known, left = super().parse_known_args(args, namespace)
         if unknown := [word.partition("=")[0] for word in left if word.startswith("-")]:
-            nearest = suggest(_OURS.get(unknown[0], unknown[0]), self.flags())
-            self.error(f"unknown flag {quote(unknown[0])}.{nearest}")
+            meant = re.sub(r"^--(\w)\w+(-model)?-parallel-size$", r"--\1p", unknown[0])  # Megatron-LM's
+            self.error(f"unknown flag {quote(unknown[0])}.{suggest(meant, self.flags())}")
         if left:
             stray = quote(" ".join(left))
             self.error(f"{stray} follows no flag. Give it one, and put a value with spaces in quotes.")

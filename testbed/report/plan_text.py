@@ -5,10 +5,9 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from testbed.base.terminal import printable
+from testbed.base.terminal import columns, printable
 from testbed.base.units import format_size
 from testbed.report import wording
-from testbed.report.blocks import Table
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder.files import Json
 
@@ -29,7 +28,7 @@ def describe(plan: Json) -> str:
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the heading, and the others are indented under it."""
-    return wording.aligned(Table("", tuple(rows[0]), [(f"  {row[0]}", *row[1:]) for row in rows[1:]]))
+    return columns([rows[0], *((f"  {row[0]}", *row[1:]) for row in rows[1:])], right=range(1, len(rows[0])))
 
 
 def _job(name: str, job: Json, topology: Json) -> Iterator[str]:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
-from google.protobuf import empty_pb2
 from google.protobuf.message import DecodeError
 from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
 from testbed.base.errors import Error
+from testbed.base.protobuf import message_class
 from testbed.engine.switch import Switch
 from testbed.p4 import cgen
 from testbed.p4runtime.server.pipeline import Pipeline, Query
@@ -25,6 +25,8 @@ IDLE_SWEEP_NS = 1_000_000_000  # BMv2 looks for idle entries once a second
 
 _Set = pb.SetForwardingPipelineConfigRequest
 _Get = pb.GetForwardingPipelineConfigRequest
+# The P4 tutorials' controller still wraps the JSON in p4.tmp.P4DeviceConfig.
+_DeviceConfig = message_class("DeviceConfig", program=(3, "bytes"))
 
 
 class CpuPort(Protocol):
@@ -221,8 +223,6 @@ def _parse_info(data: bytes) -> p4info.P4Info:
 def _parse_program(device_config: bytes) -> cgen.Program | None:
     text = device_config
     if not text.lstrip().startswith(b"{"):
-        # The P4 tutorials' controller still wraps the JSON, as field 3 of p4.tmp.P4DeviceConfig.
         with suppress(DecodeError):
-            fields = empty_pb2.Empty.FromString(text).UnknownFields()
-            text = next((f.data for f in fields if f.field_number == 3 and isinstance(f.data, bytes)), b"")
+            text = _DeviceConfig.FromString(text).program
     return cgen.parse(text, source="p4_device_config") if text else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from testbed.base import outputs
 from testbed.base.errors import InputError
-from testbed.report.blocks import Chart, Code, Page
+from testbed.report.blocks import Page
 from testbed.report.render import interactive
 from testbed.runfolder import files
 
@@ -25,18 +25,9 @@ def write(page: Page, path: Path) -> Path:
 def _document(page: Page) -> str:
     import jinja2  # 0.03 s, which a plan without a page is spared
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("testbed.report", "render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = jinja2.PackageLoader("testbed.report", "render")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.tests |= {
-        "chart": lambda block: isinstance(block, Chart),
-        "code": lambda block: isinstance(block, Code),
-    }
     library = Path(str(metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     return templates.get_template("page.html").render(
         page=page,

@@ -114,7 +114,7 @@ def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _
                 decoded[message] = chakra_format.decode_node(message)
             nodes.append(decoded[message])
             _check_count(place, nodes, room)
-    except (DecodeError, RecursionError):
+    except (DecodeError, IndexError, RecursionError):
         raise InputError(
             f"{place}: is unreadable after {len(nodes):,} nodes. It is cut short, or is not a Chakra trace."
         ) from None

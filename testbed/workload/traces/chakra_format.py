@@ -34,6 +34,7 @@ _Node = message_class(
 )
 _Doubles = message_class("Doubles", values=(1, "repeated double"))
 _Integers = message_class("Integers", values=(1, "repeated int64"))
+_OTHER_INTEGERS = "uint32", "uint64", "sint32", "sint64", "fixed32", "fixed64", "sfixed32", "sfixed64"
 _Attribute = message_class(
     "Attribute",
     name=(1, "bytes"),
@@ -43,14 +44,7 @@ _Attribute = message_class(
     int32=(7, "int64"),  # the same on the wire, and it lets a trace's larger tags through
     int64=(9, "int64"),
     integers=(10, "Integers"),
-    uint32=(11, "uint32"),
-    uint64=(13, "uint64"),
-    sint32=(15, "sint32"),
-    sint64=(17, "sint64"),
-    fixed32=(19, "fixed32"),
-    fixed64=(21, "fixed64"),
-    sfixed32=(23, "sfixed32"),
-    sfixed64=(25, "sfixed64"),
+    **{kind: (11 + 2 * place, kind) for place, kind in enumerate(_OTHER_INTEGERS)},  # every second field
     truth=(27, "int64"),
     truths=(28, "Integers"),
     text=(29, "bytes"),
@@ -97,10 +91,7 @@ def messages(data: bytes) -> Iterator[bytes]:
     """A file's messages: its metadata, then its nodes."""
     at = 0
     while at < len(data):
-        try:
-            length, at = read_varint(data, at)
-        except IndexError:
-            raise DecodeError("a length is cut short") from None
+        length, at = read_varint(data, at)
         if at + length > len(data):
             raise DecodeError("a message is cut short")
         yield data[at : at + length]
