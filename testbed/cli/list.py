@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from testbed.base import locations
+from testbed.base import locations, terminal
 from testbed.workload import micro
 from testbed.workload.gpus import GPUS
 from testbed.workload.model_file import ALIASES
@@ -25,16 +25,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Print each preset with the first sentence of its file."""
     for title, (folder, suffix) in _FOLDERS.items():
-        print(title)
+        rows = []
         for name, path in locations.presets(folder, suffix).items():
-            aliases = [alias for alias, preset in ALIASES.items() if preset == name]
-            print(
-                f"  {name:<17}{_first_sentence(path)}" + (f" Also: {', '.join(aliases)}." if aliases else "")
-            )
-        print()
-    print(f"Micro-workloads (--model)  {', '.join(micro.NAMES)}")
-    print(f"GPUs (--gpu)               {', '.join(GPUS)}")
-    print(f"Examples                   {locations.bundled('examples')}")
+            aliases = ", ".join(alias for alias, preset in ALIASES.items() if preset == name)
+            rows.append((f"  {name}", _first_sentence(path) + (f" Also: {aliases}." if aliases else "")))
+        print(f"{title}\n{terminal.columns(rows)}\n")
+    others = {
+        "Micro-workloads (--model)": ", ".join(micro.NAMES),
+        "GPUs (--gpu)": ", ".join(GPUS),
+        "Examples": str(locations.bundled("examples")),
+    }
+    print(terminal.columns(others.items()))
     return 0
 
 
