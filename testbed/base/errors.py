@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Iterable
 
 
@@ -10,6 +11,14 @@ class Error(Exception):
     """Base of every error that is meant for the user."""
 
     exit_code = 1
+
+    def __init__(self, message: str, place: str | os.PathLike[str] = "") -> None:
+        """`place` is the file at fault, with any line or key: "lab.yaml:14"."""
+        super().__init__(message)
+        self.message, self.place = message, os.fspath(place)
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
 
 
 class InputError(Error):

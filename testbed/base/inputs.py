@@ -201,9 +201,7 @@ def _noted(run: Path) -> Record:
         note = json.loads((run / NOTE).read_text(encoding="utf-8"))
         return Record(str(note["cwd"]), str(note["bundled"]))
     except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{run / NOTE}: is damaged, so the run's copies of its files cannot be used."
-        ) from None
+        raise InputError("is damaged, so the run's copies of its files cannot be used.", run / NOTE) from None
 
 
 def _is_private(path: Path) -> bool:

@@ -64,5 +64,5 @@ def cache(folder: str) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: cannot be made: {error.strerror}. Set TESTBED_CACHE.") from None
+        raise InputError(f"cannot be made: {error.strerror}. Set TESTBED_CACHE.", path) from None
     return path

@@ -18,7 +18,7 @@ def is_taken(path: Path) -> bool:
 
 def refusal(path: Path) -> InputError:
     """The error for a file that is not ours to replace."""
-    return InputError(f"{path}: exists, and is not as the testbed wrote it. Move it, or write elsewhere.")
+    return InputError("exists, and is not as the testbed wrote it. Move it, or write elsewhere.", path)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ _STRING_OR_HASH = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|#')
 def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
     """A file's content, or an error that says why not. This is where a run's inputs are recorded."""
     record = inputs.active()
-    too_large = InputError(f"{path}: is larger than the limit of {limit_bytes // 2**20} MiB.")
+    too_large = InputError(f"is larger than the limit of {limit_bytes // 2**20} MiB.", path)
     data = record.recall(path) if record else None
     try:
         if data is None:
@@ -46,7 +46,7 @@ def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
                 pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
                 data = b"".join(itertools.islice(pieces, limit_bytes // _PIECE_BYTES + 1))
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}.") from None
+        raise InputError(f"cannot be read: {getattr(error, 'strerror', error)}.", path) from None
     if len(data) > limit_bytes:
         raise too_large
     inputs.keep(path, data)
@@ -67,9 +67,9 @@ def read_text(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> str:
     """A text file with Unix line ends and plain spaces."""
     text = decode(read_bytes(path, limit_bytes))
     if "\0" in text:
-        raise InputError(f"{path}: is not a text file.")
+        raise InputError("is not a text file.", path)
     if re.match(r"\s*```", text):
-        raise InputError(f"{path}: begins with a Markdown code fence. Remove the lines with ```.")
+        raise InputError("begins with a Markdown code fence. Remove the lines with ```.", path)
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -97,23 +97,23 @@ def read_json(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> Any:
     """A JSON file as plain data. A repeated key is an error; comments and trailing commas are not."""
     text = read_text(path, limit_bytes).rstrip()
     if not text:
-        raise InputError(f"{path}: is empty.")
+        raise InputError("is empty.", path)
     if "#" in text:  # users' files have such comments too, and RapidJSON knows only C's
         text = _STRING_OR_HASH.sub(lambda match: match[1] or "//", text)
     data = text.encode()
     try:
         return _JsonDecoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(data)
     except KeyError as error:
-        raise InputError(f"{path}: the key {quote(error.args[0])} is given twice. Keep one.") from None
+        raise InputError(f"the key {quote(error.args[0])} is given twice. Keep one.", path) from None
     except rapidjson.JSONDecodeError as error:
         offset, _, problem = str(error).removeprefix("Parse error at offset ").partition(": ")
         line, rest = data[: int(offset)].count(b"\n") + 1, data[int(offset) :].decode(errors="replace")
         hint = "" if rest else " The file seems cut short."
         if rest.startswith(tuple("'“”")):
             hint = ' Write quotes as plain double ones: ".'
-        raise InputError(f"{path}:{line}: is not valid JSON: {problem}{hint}") from None
+        raise InputError(f"is not valid JSON: {problem}{hint}", f"{path}:{line}") from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path}: nests too deeply, or holds too long a number.") from None
+        raise InputError("nests too deeply, or holds too long a number.", path) from None
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Node:
 
     def fail(self, message: str) -> NoReturn:
         """Refuse this value."""
-        raise InputError(f"{self.place}: {message}")
+        raise InputError(message, self.place)
 
     def _expected(self, what: str) -> NoReturn:
         found = quote(self.value) if isinstance(self.value, str) else "a list"
@@ -217,7 +217,7 @@ def _check_count(data: Any, source: str) -> None:
         if isinstance(value, dict | list | tuple):
             values.extend(value.values() if isinstance(value, dict) else value)
         if len(values) > MAX_JSON_VALUES:
-            raise InputError(f"{source}: holds more than the limit of {MAX_JSON_VALUES:,} values.")
+            raise InputError(f"holds more than the limit of {MAX_JSON_VALUES:,} values.", source)
 
 
 def wrap(data: Any, source: str, where: str = "", key: str = "", depth: int = 0) -> Node:
@@ -226,7 +226,7 @@ def wrap(data: Any, source: str, where: str = "", key: str = "", depth: int = 0)
         _check_count(data, source)
     place = f"{source}: {where}" if where else source
     if depth > MAX_YAML_DEPTH:
-        raise InputError(f"{source}: nests deeper than the limit of {MAX_YAML_DEPTH} levels.")
+        raise InputError(f"nests deeper than the limit of {MAX_YAML_DEPTH} levels.", source)
     if isinstance(data, dict):
         pairs = [
             (Node(str(name), place), wrap(value, source, f"{where}.{name}".lstrip("."), "", depth + 1))
@@ -249,11 +249,11 @@ def read_yaml(path: Path) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tabs = " Indent with spaces, not tabs." if "\t" in "".join(text.split("\n")[line - 1 : line]) else ""
         problem = " ".join(filter(None, (error.context, error.problem)))
-        raise InputError(f"{path}:{line}: is not valid YAML: {problem}.{tabs}") from None
+        raise InputError(f"is not valid YAML: {problem}.{tabs}", f"{path}:{line}") from None
     except yaml.YAMLError as error:
-        raise InputError(f"{path}: is not valid YAML: {str(error).splitlines()[0]}.") from None
+        raise InputError(f"is not valid YAML: {str(error).splitlines()[0]}.", path) from None
     if root is None:
-        raise InputError(f"{path}: is empty.")
+        raise InputError("is empty.", path)
     return _YamlTree(path).convert(root, "", 0)
 
 
@@ -263,11 +263,11 @@ def _check_extent(text: str, path: Path) -> None:
     for event in yaml.parse(text, Loader=_LOADER):
         values += isinstance(event, yaml.NodeEvent)
         if values > MAX_YAML_VALUES:
-            raise InputError(f"{path}: holds more than the limit of {MAX_YAML_VALUES:,} values.")
+            raise InputError(f"holds more than the limit of {MAX_YAML_VALUES:,} values.", path)
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_YAML_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else 1
-            raise InputError(f"{path}:{line}: nests deeper than the limit of {MAX_YAML_DEPTH} levels.")
+            raise InputError(f"nests deeper than the limit of {MAX_YAML_DEPTH} levels.", f"{path}:{line}")
 
 
 class _YamlTree:
@@ -281,7 +281,7 @@ class _YamlTree:
     def convert(self, node: yaml.Node, key: str, depth: int) -> Node:
         place = f"{self._path}:{node.start_mark.line + 1}"
         if depth > MAX_YAML_DEPTH:
-            raise InputError(f"{place}: aliases nest deeper than the limit of {MAX_YAML_DEPTH} levels.")
+            raise InputError(f"aliases nest deeper than the limit of {MAX_YAML_DEPTH} levels.", place)
         if (id(node), key) in self._done:
             result, size = self._done[id(node), key]
             self._values += size
@@ -291,7 +291,7 @@ class _YamlTree:
             self._values += 1
             self._done[id(node), key] = result, self._values - before
         if self._values > MAX_YAML_VALUES:
-            raise InputError(f"{place}: with its aliases the file holds over {MAX_YAML_VALUES:,} values.")
+            raise InputError(f"with its aliases the file holds over {MAX_YAML_VALUES:,} values.", place)
         return result
 
     def _build(self, node: yaml.Node, place: str, key: str, depth: int) -> Node:

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     folders = [folder.expanduser() for folder in args.folders]
     groups = groups_in(folders)
     if sum(len(group.runs) for group in groups) < 2:
-        raise InputError(f"{folders[0]}: is one run. Name at least two, or a folder that holds several.")
+        raise InputError("is one run. Name at least two, or a folder that holds several.", folders[0])
     path = document.page_path(args.out or folders[0].absolute().parent, "compare.html")
     document.write(comparison.page(groups, "Comparison"), path)
     print(f"{comparison.text(groups)}\n\nPage: {path}")

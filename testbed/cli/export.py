@@ -77,7 +77,7 @@ def _chakra(args: argparse.Namespace) -> str:
     folder = args.out or Path("chakra")
     # Traces of an earlier, larger job would be read back as ranks of this one.
     if any(folder.glob("*.et")):
-        raise InputError(f"{folder}: holds traces already. Choose another --out.")
+        raise InputError("holds traces already. Choose another --out.", folder)
     paths = chakra_export.write(make_plan(arguments.settings_from(args)).tenants[0].workload, folder)
     return f"Wrote {len(paths)} files to {folder}."
 

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         for copy, file in copies.items():
             copy.write_bytes(file.read_bytes())
     except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
+        raise InputError(f"cannot be written: {error.strerror}.", folder) from None
     program, test = (shlex.quote(f"{folder / folder.name}{ending}") for ending in (".p4", ".stf"))
     print(f"Wrote {program} and its packet test. Next:\n")
     print(f"  testbed stf {program} {test}")

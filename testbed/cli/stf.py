@@ -37,9 +37,7 @@ def run(args: argparse.Namespace) -> int:
     tests = [(path, script.read(path)) for path in args.tests]
     for path, lines in tests:
         if not lines:
-            raise InputError(
-                f"{path}: the test has no statements. Start with a packet line and an expect line."
-            )
+            raise InputError("the test has no statements. Start with a packet line and an expect line.", path)
     compiled = find_program(args.program)
     for note in compiled.notes:
         print(note, file=sys.stderr)

@@ -35,7 +35,7 @@ class Refused(Error):  # noqa: N818
     """A switch would not do what its control plane asked. `code` is BMv2's name for the reason."""
 
     def __init__(self, code: str, detail: str = "") -> None:
-        super().__init__(code, detail)
+        super().__init__(f"{code}: {detail}" if detail else code)
         self.code = code
 
     def __str__(self) -> str:

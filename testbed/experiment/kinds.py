@@ -36,11 +36,12 @@ def check(file: str | Path, setting: str, error: InputError) -> None:
     """Raise a better error, if `error` is about this file and the file is not what `setting` takes."""
     path = Path(os.path.expanduser(file))
     try:
-        text = reading.read_text(path) if path.name in str(error).split(": ")[0] else ""
+        text = reading.read_text(path) if path.name in error.place else ""
     except InputError:
         return
     for kind, settings, way, mark in _KINDS:
         if re.search(mark, text, re.MULTILINE):
             if setting not in settings:
-                raise InputError(f"{error}\n{file} seems to be {kind}. Give it with: {way}") from None
+                hint = f"{file} seems to be {kind}. Give it with: {way}"
+                raise InputError(f"{error.message}\n{hint}", error.place) from None
             return

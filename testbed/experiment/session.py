@@ -42,7 +42,7 @@ def claim(setup: Experiment, out: Path | None) -> Experiment:
         record = setup.inputs.saved_in(folder)
     except OSError as error:
         raise InputError(
-            f"{out or RUNS}: cannot be made: {error.strerror}. Choose another with --out."
+            f"cannot be made: {error.strerror}. Choose another with --out.", out or RUNS
         ) from None
     return replace(setup, folder=folder, inputs=record)
 
@@ -102,7 +102,7 @@ def _finish(folder: Path, wall_s: float, error: str | None) -> Run:
 
 def _check_unused(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: is in use, and a run never overwrites results. Choose another --out.")
+        raise InputError("is in use, and a run never overwrites results. Choose another --out.", out)
 
 
 def _claim(folder: Path) -> Path:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -156,10 +155,9 @@ class Settings:
             for name, texts in self.paths().items():
                 for text in texts:
                     kinds.check(text, name, error)
-            first_sentence = str(error).partition(". ")[0]
-            for text, place in self.places.items():
-                if quote(text) in first_sentence and not re.match(r"[^\"]*:\d+: ", first_sentence):
-                    raise InputError(f"{place}: {error}") from None
+            for text, place in self.places.items() if not error.place else ():
+                if quote(text) in error.message.partition(". ")[0]:
+                    raise InputError(error.message, place) from None
             raise
 
     def portable(self) -> Settings:

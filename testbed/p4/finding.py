@@ -84,11 +84,11 @@ def _source_of_unbuilt(name: str) -> str:
 def _read_pair(name: str, json_path: Path, notes: tuple[Note, ...] = ()) -> Program:
     program = reading.read_json(json_path)
     if not isinstance(program, dict) or not isinstance(program.get("pipelines"), list):
-        raise InputError(f"{json_path}: is not a program that p4c compiled for BMv2. Give that, or the .p4.")
+        raise InputError("is not a program that p4c compiled for BMv2. Give that, or the .p4.", json_path)
     p4info_path = pairs.p4info_beside(json_path)
     if p4info_path is None:
         wanted = f"{json_path.stem}.p4info.txtpb"
-        raise InputError(f"{json_path}: has no {wanted} beside it. Compile with --p4runtime-files {wanted}.")
+        raise InputError(f"has no {wanted} beside it. Compile with --p4runtime-files {wanted}.", json_path)
     text = reading.read_text(p4info_path)
     info = P4Info.parse(text, str(p4info_path))
     try:

@@ -96,7 +96,7 @@ def _entry_files(paths: Iterable[str], topology: Topology) -> dict[str, list[Pat
         if not present:
             example = topology.switches[0].name
             raise InputError(
-                f"{path}: has no file for a switch, such as {example}-runtime.json or -commands.txt."
+                f"has no file for a switch, such as {example}-runtime.json or -commands.txt.", path
             )
         for file in present:
             files[named[file]].append(file)
@@ -141,8 +141,9 @@ def _check_room(program: Program, topology: Topology) -> None:
     table = contract.routing_table(program.info)
     if table is not None and 0 < table.size < len(topology.hosts):
         raise InputError(
-            f"{program.name}: {table.preamble.name} holds {table.size:,} entries, and {topology.name} has "
-            f"{len(topology.hosts):,} hosts to route to. Raise the table's size."
+            f"{table.preamble.name} holds {table.size:,} entries, and {topology.name} has "
+            f"{len(topology.hosts):,} hosts to route to. Raise the table's size.",
+            program.name,
         )
 
 

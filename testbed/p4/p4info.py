@@ -73,7 +73,7 @@ class P4Info:
             return cls(text_format.Parse(text, p4info_pb2.P4Info(), allow_unknown_field=True))
         except (text_format.ParseError, RecursionError, ValueError) as error:
             detail = quote(str(error).splitlines()[0])
-            raise InputError(f"{source}: is not P4Info in text format: {detail}. Compile again.") from None
+            raise InputError(f"is not P4Info in text format: {detail}. Compile again.", source) from None
 
     def actions_of(self, table: Message) -> Objects:
         """The actions that a table lists."""

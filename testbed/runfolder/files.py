@@ -36,7 +36,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunError(f"{path}: cannot be written: {error.strerror}.") from None
+        raise RunError(f"cannot be written: {error.strerror}.", path) from None
 
 
 class Appender:
@@ -112,9 +112,9 @@ def read_json(path: Path) -> Json:
         data = reading.read_json(path, limit_bytes=2**30)
     version = data.get("format") if isinstance(data, dict) else None
     if not isinstance(version, int):
-        raise InputError(f'{path}: was not written by testbed: it has no "format".')
+        raise InputError('was not written by testbed: it has no "format".', path)
     if version > FORMAT:
-        raise InputError(f"{path}: format {version} is newer than this testbed reads ({FORMAT}). Upgrade it.")
+        raise InputError(f"format {version} is newer than this testbed reads ({FORMAT}). Upgrade it.", path)
     return data
 
 
@@ -124,7 +124,7 @@ def interpreting(path: Path) -> Iterator[None]:
     try:
         yield
     except (KeyError, IndexError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: is damaged ({type(error).__name__}: {error}). Repeat the run.") from None
+        raise InputError(f"is damaged ({type(error).__name__}: {error}). Repeat the run.", path) from None
 
 
 def _pick(item: object, names: str) -> Json:

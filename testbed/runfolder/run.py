@@ -25,7 +25,7 @@ class Run:
         if not os.path.isfile(self.folder / files.SUMMARY):
             absent = "it is a file" if os.path.isfile(self.folder) else "there is no such folder"
             problem = f"it has no {files.SUMMARY}" if os.path.isdir(self.folder) else absent
-            raise InputError(f"{self.folder}: is not a run folder: {problem}. Give the --out of a run.")
+            raise InputError(f"is not a run folder: {problem}. Give the --out of a run.", self.folder)
         self.summary: files.Json = files.read_json(self.folder / files.SUMMARY)
         """The content of summary.json."""
         with files.interpreting(self.folder / files.SUMMARY):

@@ -183,7 +183,7 @@ def chunks(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Iterator[
     except FileNotFoundError:
         return
     except (OSError, ValueError, OverflowError, csv.Error) as error:
-        raise InputError(f"{path}: is damaged: {error}. Repeat the run.") from None
+        raise InputError(f"is damaged: {error}. Repeat the run.", path) from None
 
 
 def read(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Columns:

@@ -98,9 +98,7 @@ class Names:
                 for kind in ("counter", "meter", "register")
             }
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise InputError(
-                f"{source}: this is not the BMv2 JSON that p4c writes. Compile it again."
-            ) from None
+            raise InputError("this is not the BMv2 JSON that p4c writes. Compile it again.", source) from None
 
     def table(self, name: str) -> NamedTable:
         """The table with this name, or this end of its name."""

@@ -139,12 +139,12 @@ def parse(text: str, source: str = "test.stf") -> tuple[Line, ...]:
     for number, line in enumerate(text.split("\n"), 1):
         place = f"{source}:{number}"
         if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(f"{place}: a line may have at most {MAX_LINE_CHARACTERS:,} characters.")
+            raise InputError(f"a line may have at most {MAX_LINE_CHARACTERS:,} characters.", place)
         try:
             if words := _uncommented(line).split():
                 lines.append(Line(place, _statement(words[0].lower(), " ".join(words[1:]))))
         except InputError as error:
-            raise InputError(f"{place}: {error}") from None
+            raise InputError(str(error), place) from None
     return tuple(lines)
 
 

@@ -54,7 +54,7 @@ def play(lines: Iterable[Line], names: Names, target: Target) -> Record:
             session.record.warnings.append(f"{line.place}: the switch refused this line: {refusal}")
         except Error as error:
             kind = InputError if isinstance(error, InputError) else RunError
-            raise kind(f"{line.place}: {error}") from None
+            raise kind(str(error), line.place) from None
     record = session.record
     for anomaly in target.anomalies():
         (record.failures if anomaly.kind in _FATAL else record.warnings).append(str(anomaly))

@@ -90,7 +90,7 @@ def tasks_of(sweep: Sweep, out: Path) -> list[Task]:
         ]
     # A point that is refused is a row of the table. If all are, the file is wrong.
     if not records:
-        raise InputError(f"{sweep.path}: no run can start: {refusals[0]}")
+        raise InputError(f"no run can start: {refusals[0]}", sweep.path)
     return tasks
 
 
@@ -98,17 +98,17 @@ def tasks_of(sweep: Sweep, out: Path) -> list[Task]:
 def claimed(out: Path) -> Iterator[None]:
     """Keeps `out` for this sweep. It must be new, empty, or a sweep's own."""
     if os.path.exists(out) and not (out / _MARKER).is_file() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: exists, and is not a sweep's folder. Give another --out.")
+        raise InputError("exists, and is not a sweep's folder. Give another --out.", out)
     try:
         out.mkdir(parents=True, exist_ok=True)
         marker = (out / _MARKER).open("a")
     except OSError as error:
-        raise InputError(f"{out}: cannot be written: {error.strerror}. Give another --out.") from None
+        raise InputError(f"cannot be written: {error.strerror}. Give another --out.", out) from None
     with marker:
         try:
             fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"{out}: another sweep is running in it. Wait, or give another --out.") from None
+            raise InputError("another sweep is running in it. Wait, or give another --out.", out) from None
         yield
 
 

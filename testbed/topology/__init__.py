@@ -25,7 +25,7 @@ def load(name: str) -> Topology:
     root = reading.wrap(data, str(path))
     keys = root.fields(("topology", "format", "generator", "multigraph"), ignore_others=True)
     if "multigraph" in keys:
-        raise InputError(f"{path}: is the record that p4-utils writes when it runs. Give its p4app.json.")
+        raise InputError("is the record that p4-utils writes when it runs. Give its p4app.json.", path)
     if "topology" in keys and keys["topology"].is_mapping:
         return p4app.read(root, path)
     return native.read(root, path) if "format" in keys or "generator" in keys else tutorials.read(data, path)

@@ -81,12 +81,12 @@ class Draft:
     def _claim(self, name: str, place: str) -> None:
         if not _NAME.fullmatch(name):
             raise InputError(
-                f'{place}: {quote(name)} cannot name a node. Use up to 32 letters, digits, "_", "." and "-".'
+                f'{quote(name)} cannot name a node. Use up to 32 letters, digits, "_", "." and "-".', place
             )
         if name.lower() in self.spellings:
-            raise InputError(f"{place}: the node {quote(name)} is given twice. Keep one.")
+            raise InputError(f"the node {quote(name)} is given twice. Keep one.", place)
         if len(self.spellings) >= MAX_NODES:
-            raise InputError(f"{place}: the topology has more than the limit of {MAX_NODES:,} nodes.")
+            raise InputError(f"the topology has more than the limit of {MAX_NODES:,} nodes.", place)
         self.spellings[name.lower()] = name
 
     def add_host(self, name: str, host: HostDraft) -> HostDraft:
@@ -103,7 +103,7 @@ class Draft:
         """A node's name as it was declared."""
         if name.lower() not in self.spellings:
             hint = suggest(name, self.spellings.values())
-            raise InputError(f"{place}: {what} names an unknown node {quote(name)}.{hint}")
+            raise InputError(f"{what} names an unknown node {quote(name)}.{hint}", place)
         return self.spellings[name.lower()]
 
     def add_link(
@@ -113,11 +113,11 @@ class Draft:
         what = f"link {quote(f'{a} - {b}')}"
         a, b = self.known(a, what, place), self.known(b, what, place)
         if a == b:
-            raise InputError(f"{place}: {what} joins a node to itself.")
+            raise InputError(f"{what} joins a node to itself.", place)
         if a in self.hosts and b in self.hosts:
-            raise InputError(f"{place}: {what} joins two hosts. Put a switch between them.")
+            raise InputError(f"{what} joins two hosts. Put a switch between them.", place)
         if len(self.links) >= MAX_LINKS:
-            raise InputError(f"{place}: the topology has more than the limit of {MAX_LINKS:,} links.")
+            raise InputError(f"the topology has more than the limit of {MAX_LINKS:,} links.", place)
         self.links.append(LinkDraft(place, (a, b), cable, ports))
 
     def edges(self) -> dict[str, list[str]]:
@@ -129,17 +129,17 @@ class Draft:
                     edge[node].append(peer)
                     if len(edge[node]) > MAX_HOST_LINKS:
                         raise InputError(
-                            f"{link.place}: {quote(node)} has over {MAX_HOST_LINKS} links, the limit."
+                            f"{quote(node)} has over {MAX_HOST_LINKS} links, the limit.", link.place
                         )
         for name, host in self.hosts.items():
             if name not in edge:
-                raise InputError(f"{host.place}: the host {quote(name)} has no link. Join it to a switch.")
+                raise InputError(f"the host {quote(name)} has no link. Join it to a switch.", host.place)
         return edge
 
     def finish(self, name: str, **details: Any) -> Topology:
         """The checked, frozen topology. `details` are its other fields."""
         if not any(host.gpus for host in self.hosts.values()):
-            raise InputError(f"{self.source}: the topology has no host with a GPU.")
+            raise InputError("the topology has no host with a GPU.", self.source)
         edge = self.edges()
         tiers = self._tiers(edge)
         switches = tuple(
@@ -164,8 +164,9 @@ class Draft:
         apart = [(kinds[a], kinds[b]) for a, b in itertools.combinations(kinds, 2) if a.isdisjoint(b)]
         for name, other in [(name, leaves[0]) for name in self.switches if name not in planes] + apart:
             raise InputError(
-                f"{self.switches[name].place}: the topology is disconnected: no path joins {quote(name)} to"
-                f" {quote(other)}. Add a link, or remove the switch."
+                f"the topology is disconnected: no path joins {quote(name)} to"
+                f" {quote(other)}. Add a link, or remove the switch.",
+                self.switches[name].place,
             )
         return _distances(neighbours, leaves)
 
@@ -175,7 +176,7 @@ class Draft:
             for node, port in zip(link.ends, link.ports, strict=True):
                 if port is not None and node in self.switches:
                     if (node, port) in taken:
-                        raise InputError(f"{link.place}: port {port} of {quote(node)} is used twice.")
+                        raise InputError(f"port {port} of {quote(node)} is used twice.", link.place)
                     taken.add((node, port))
         counters = {
             name: itertools.count(int(name in self.switches)) for name in (*self.hosts, *self.switches)
@@ -189,7 +190,7 @@ class Draft:
                 port = next(free for free in counters[node] if (node, free) not in taken)
             if not 1 <= port <= self.max_port:
                 raise InputError(
-                    f"{link.place}: {quote(node)} would need port {port}. A switch has ports 1 to {MAX_PORT}."
+                    f"{quote(node)} would need port {port}. A switch has ports 1 to {MAX_PORT}.", link.place
                 )
             return port
 
@@ -204,9 +205,7 @@ class Draft:
             for address in filter(None, (host.ip, host.mac)):
                 if owners.setdefault(address, name) != name:
                     other = quote(owners[address])
-                    raise InputError(
-                        f"{host.place}: {quote(name)} has the address {address}, as {other} has."
-                    )
+                    raise InputError(f"{quote(name)} has the address {address}, as {other} has.", host.place)
         subnets = {name: switch.subnet for name, switch in self.switches.items() if switch.subnet}
         used = set(subnets.values())
         free_subnets = (subnet for subnet in itertools.count(1) if subnet not in used)

@@ -39,7 +39,7 @@ def read(path: Path, given: Collection[str] = ()) -> tuple[Storage, list[Note]]:
         ("jobs", "client_stats", "global options"), ignore_others=True
     )
     if "jobs" not in root and "client_stats" not in root:
-        raise InputError(f'{path}: has no "jobs". Make it with: fio --output-format=json --output=FILE JOB')
+        raise InputError('has no "jobs". Make it with: fio --output-format=json --output=FILE JOB', path)
     shared = _options(root.found.get("global options"))
     rates_bps: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     depths: dict[str, int] = defaultdict(int)
@@ -67,7 +67,7 @@ def read(path: Path, given: Collection[str] = ()) -> tuple[Storage, list[Note]]:
                 rates_bps[direction][group] += one.rate_bps
                 measured.append(one)
     if not measured:
-        raise InputError(f"{path}: fio measured no reads and no writes. Run a job that does some.")
+        raise InputError("fio measured no reads and no writes. Run a job that does some.", path)
     node = Storage(queue_depth=min(65_536, max(depths.values())))
     node = replace(
         node,
@@ -94,7 +94,7 @@ def _last_report(path: Path) -> object:
     except (ValueError, RecursionError) as error:
         line = getattr(error, "lineno", 1)
         raise InputError(
-            f"{path}:{line}: is not valid JSON. Perhaps fio was stopped before it ended."
+            "is not valid JSON. Perhaps fio was stopped before it ended.", f"{path}:{line}"
         ) from None
 
 

@@ -25,7 +25,7 @@ def topology_in(folder: Path) -> Path:
         return folder / "topology.json"
     below = sorted(folder.glob("*/topology.json"))
     if len(below) > 1:
-        raise InputError(f"{folder}: holds several topologies, such as {below[0]} and {below[1]}. Name one.")
+        raise InputError(f"holds several topologies, such as {below[0]} and {below[1]}. Name one.", folder)
     if not below:
-        raise InputError(f"{folder}: is a folder with no topology.json or p4app.json. Name the file.")
+        raise InputError("is a folder with no topology.json or p4app.json. Name the file.", folder)
     return below[0]

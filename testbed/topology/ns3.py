@@ -47,7 +47,7 @@ def read(text: str, path: Path) -> Topology:
     nv_count = header["NVSwitches"].parse(units.integer(0, MAX_NODES)) if "NVSwitches" in header else 0
     listed = list(itertools.islice(words, nv_count + switch_count))
     if len(listed) < nv_count + switch_count:
-        raise InputError(f"{path}: ends among the ids of its switches. The file seems cut short.")
+        raise InputError("ends among the ids of its switches. The file seems cut short.", path)
     ids = [word.parse(units.integer(0, max(nodes - 1, 0))) for word in listed]
     wires = _wires(words, header["links"], nodes)
 
@@ -128,7 +128,7 @@ def _servers(nv_links: Sequence[_Wire], gpus: Collection[int], switches: Collect
     for wire in nv_links:
         a, b = wire.ends
         if a in switches or b in switches:
-            raise InputError(f"{wire.place}: joins an NVSwitch to a switch. Only GPUs reach the fabric here.")
+            raise InputError("joins an NVSwitch to a switch. Only GPUs reach the fabric here.", wire.place)
         neighbours[a].append(b)
         neighbours[b].append(a)
     server: dict[int, str] = {}

@@ -204,7 +204,7 @@ def _assign(draft: Draft, strategy: str, switch_ids: Mapping[str, int]) -> None:
             if strategy == "l2":
                 host.ip, host.prefix_length = f"10.0.{number >> 8}.{number & 255}", 16
             elif number > 253 or switch_id > (2**16 - 1 if strategy == "mixed" else 253):
-                raise InputError(f'{host.place}: "{strategy}" addresses need node numbers below 254.')
+                raise InputError(f'"{strategy}" addresses need node numbers below 254.', host.place)
             elif strategy == "mixed":
                 subnet = f"10.{switch_id >> 8}.{switch_id & 255}"
                 host.ip, host.prefix_length, host.gateway_ip = f"{subnet}.{number}", 24, f"{subnet}.254"

@@ -76,7 +76,7 @@ def apply(request: Request) -> Request:
     path = Path(os.path.expanduser(flags.deepspeed or ""))
     top = _Section(reading.wrap(reading.read_json(path), str(path)))
     if not top.values.keys() & _KEYS:
-        raise InputError(f"{path}: is not a DeepSpeed configuration: it has none of {', '.join(_KEYS)}.")
+        raise InputError(f"is not a DeepSpeed configuration: it has none of {', '.join(_KEYS)}.", path)
     zero = _zero_section(top)
     _refuse_what_we_cannot_plan(top, zero)
     stage = _first(flags.zero, zero.value("stage", units.integer(0, 3), 0))

@@ -73,7 +73,7 @@ def read(path: Path) -> tuple[Model, tuple[Note, ...]]:
     if "layers" in values and "model_type" not in values:
         return _describe(reading.wrap(values, str(path)), path.stem), ()
     if "zero_optimization" in values:
-        raise InputError(f"{path}: is a DeepSpeed configuration, not a model. Give it with --deepspeed.")
+        raise InputError("is a DeepSpeed configuration, not a model. Give it with --deepspeed.", path)
     return huggingface.read(values, path)
 
 

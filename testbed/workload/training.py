@@ -282,8 +282,8 @@ def _check_framework(request: Request, layout: Layout) -> None:
     framework, heads = request.framework, request.model.heads // layout.tp
     if framework.ulysses and heads % layout.cp:
         raise InputError(
-            f"{request.options.deepspeed}: sequence_parallel_size: {layout.cp} does not divide a rank's "
-            f"{heads} attention heads."
+            f"sequence_parallel_size: {layout.cp} does not divide a rank's {heads} attention heads.",
+            request.options.deepspeed or "",
         )
     for key, ranks in (
         ("mics_shard_size", framework.shard_ranks),
@@ -291,8 +291,8 @@ def _check_framework(request: Request, layout: Layout) -> None:
     ):
         if ranks and layout.replicas % ranks:
             raise InputError(
-                f"{request.options.deepspeed}: {key}: {ranks} does not divide the {layout.replicas} data "
-                "parallel ranks."
+                f"{key}: {ranks} does not divide the {layout.replicas} data parallel ranks.",
+                request.options.deepspeed or "",
             )
 
 

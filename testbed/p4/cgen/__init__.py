@@ -26,7 +26,7 @@ def parse(data: bytes, source: str = "the program's JSON") -> Program:
     try:
         root = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{source}: is not valid JSON: {str(error)[:200]}. Compile it again.") from None
+        raise InputError(f"is not valid JSON: {str(error)[:200]}. Compile it again.", source) from None
     program = read_program(root, source)
     translate(program, False)
     return program

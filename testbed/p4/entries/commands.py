@@ -69,7 +69,7 @@ def read_commands(path: Path, into: EntrySet) -> None:
             try:
                 _run(commands, words[0], words[1:])
             except InputError as error:
-                raise InputError(f"{place}: {words[0][:40]}: {error}") from None
+                raise InputError(f"{words[0][:40]}: {error}", place) from None
     if strays and not has_commands:
         raise InputError(f"{strays[0]} of BMv2's CLI, and the file has none.")
     into.notes += [warning(f"{stray}, so it is skipped, as in BMv2's CLI.") for stray in strays]

@@ -69,7 +69,7 @@ class Replication:
                 nodes = self.groups[mirror.group].nodes if mirror.group in self.groups else mirror.nodes
                 yield place, entities.clone_session(number, self._replicas(nodes), mirror.length_bytes)
         except InputError as error:
-            raise InputError(f"{place}: {error}") from None
+            raise InputError(str(error), place) from None
 
     def _replicas(self, nodes: Sequence[MulticastNode]) -> Iterator[tuple[int, int]]:
         for node in nodes:

@@ -29,9 +29,7 @@ def read_runtime_json(path: Path, into: EntrySet) -> None:
             try:
                 add(fields, into)
             except InputError as error:
-                if str(error).startswith(item.place):
-                    raise
-                item.fail(str(error))
+                raise InputError(error.message, error.place or item.place) from None
 
 
 def _add_table_entry(fields: Fields, into: EntrySet) -> None:

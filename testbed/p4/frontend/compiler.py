@@ -69,7 +69,7 @@ def compile_sources(sources: Sources) -> Output:
         made = scratch / "out" if (scratch / "out").is_file() else next(scratch.glob("out/*.json"), None)
         if made is None or not (scratch / "p4info.bin").is_file():
             hint = said or "Does it end with `V1Switch(...) main;`?"
-            raise InputError(f"{sources.path}: {quote(compiler)} wrote no program. {hint}")
+            raise InputError(f"{quote(compiler)} wrote no program. {hint}", sources.path)
         info = p4info_pb2.P4Info.FromString((scratch / "p4info.bin").read_bytes())
         program = stage.with_short_names(made.read_text(encoding="utf-8", errors="replace"))
         return Output(program, text_format.MessageToString(info), said)
@@ -113,7 +113,7 @@ class _Stage:
                 timeout=_TIMEOUT_S,
             )
         except subprocess.TimeoutExpired:
-            raise InputError(f"{self._sources.path}: p4c did not finish in {_TIMEOUT_S} s.") from None
+            raise InputError(f"p4c did not finish in {_TIMEOUT_S} s.", self._sources.path) from None
         said = self._rename(done.stdout.decode(errors="replace").strip(), self._as_the_user_knows_it)
         if done.returncode in (126, 127):
             raise InputError(f"the compiler {quote(compiler)} cannot be run: {said}\nEither:\n{_HOW_TO_GET}")

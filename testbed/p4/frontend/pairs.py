@@ -61,7 +61,7 @@ def write(json_path: Path, key: str, output: Output) -> None:
             draft.write_text(text, encoding="utf-8")
             draft.replace(path)
         except OSError as error:
-            raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+            raise InputError(f"cannot be written: {error.strerror}.", path) from None
 
 
 def _stamp(key: str, program: str, p4info: str) -> str:

@@ -47,13 +47,13 @@ def read_sources(path: Path) -> Sources:
     for file in files:
         for match in INCLUDE.finditer(_COMMENT.sub(lambda match: match[1] or "", texts[file])):
             if match["macro"]:
-                raise InputError(f"{file}: includes the macro {quote(match['macro'])}. Name the file there.")
+                raise InputError(f"includes the macro {quote(match['macro'])}. Name the file there.", file)
             found = included_file(file, match)
             if found and found not in texts:
                 texts[found] = reading.read_text(found)
                 files.append(found)
         if len(files) > _MAX_FILES:
-            raise InputError(f"{path}: includes more than the limit of {_MAX_FILES} files.")
+            raise InputError(f"includes more than the limit of {_MAX_FILES} files.", path)
     return Sources(path, texts)
 
 

@@ -27,16 +27,18 @@ def at(source: Source, what: str) -> Iterator[None]:
         yield
     except Unsupported as error:
         raise InputError(
-            f"{source.place}: {what}: the embedded switch does not support {error}. "
-            "Change the program, or use --switch bmv2."
+            f"{what}: the embedded switch does not support {error}. "
+            "Change the program, or use --switch bmv2.",
+            source.place,
         ) from None
     except RecursionError:
-        raise InputError(f"{source.place}: {what} nests too deeply. Split the expression.") from None
+        raise InputError(f"{what} nests too deeply. Split the expression.", source.place) from None
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         detail = f"{quote(error.args[0])} is missing" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(
-            f"{source.place}: {what} is not valid BMv2 JSON: {detail}. "
-            "If p4c-bm2-ss wrote the file, say this part of the program in another way."
+            f"{what} is not valid BMv2 JSON: {detail}. "
+            "If p4c-bm2-ss wrote the file, say this part of the program in another way.",
+            source.place,
         ) from None
 
 

@@ -175,7 +175,7 @@ class _Matcher:
                 self._circles[name] |= dict.fromkeys(units, _Circle(team, units, inside and len(units) == 1))
         if unit not in self._circles[name]:
             raise InputError(
-                f"{self._workload.name}: rank {self._ranks[unit][0]} is in no group {quote(name)}."
+                f"rank {self._ranks[unit][0]} is in no group {quote(name)}.", self._workload.name
             )
         return self._circles[name][unit]
 
@@ -198,7 +198,7 @@ class _Matcher:
         return self._routes[key]
 
     def _refuse(self, unit: int, name: str, problem: str) -> NoReturn:
-        raise InputError(f"{self._workload.name}: {quote(name)} on rank {self._ranks[unit][0]} {problem}.")
+        raise InputError(f"{quote(name)} on rank {self._ranks[unit][0]} {problem}.", self._workload.name)
 
     def _check_meetings(self) -> None:
         for index in self._meetings.values():

@@ -63,7 +63,7 @@ def read(path: Path, known: Collection[str]) -> list[Mention]:
         if len(mentions) + len(ranked) > MAX_RANKS:
             line.fail(f"the file names more than the limit of {MAX_RANKS:,} ranks.")
     if missing := set(range(len(ranked))) - ranked.keys():
-        raise InputError(f"{path}: has no line for rank {min(missing)}. Add one.")
+        raise InputError(f"has no line for rank {min(missing)}. Add one.", path)
     return [ranked[number] for number in range(len(ranked))] + mentions
 
 

@@ -71,14 +71,15 @@ def _from_file(workload: Workload, topology: Topology, name: str, taken: Collect
         count = (1 if per_rank else room) if slots is None or workload.one_rank_per_host else slots
         used[host.name] += count
         if host.name in taken:
-            raise InputError(f"{place}: another job is already on {host.name}. Give each job its own hosts.")
+            raise InputError(f"another job is already on {host.name}. Give each job its own hosts.", place)
         if used[host.name] > room:
-            raise InputError(f"{place}: puts {used[host.name]} ranks on {host.name}, which takes {room}.")
+            raise InputError(f"puts {used[host.name]} ranks on {host.name}, which takes {room}.", place)
         host_of += [host.name] * count
     if len(host_of) < workload.ranks:
         raise InputError(
-            f"{path}: places {len(host_of):,} ranks, and {workload.name} has {workload.ranks:,}. "
-            "Add hosts, or use a smaller layout."
+            f"places {len(host_of):,} ranks, and {workload.name} has {workload.ranks:,}. "
+            "Add hosts, or use a smaller layout.",
+            path,
         )
     return tuple(host_of[: workload.ranks])
 
@@ -112,5 +113,5 @@ def read(path: Path, topology: Topology) -> list[tuple[str, Host, int | None]]:
                 used[host.name] += share
                 slots -= share
     if not entries:
-        raise InputError(f"{path}: names no hosts. List them in rank order, one on each line.")
+        raise InputError("names no hosts. List them in rank order, one on each line.", path)
     return entries

@@ -59,7 +59,7 @@ def admit(
         try:
             tenant = _admit_one(request, topology, taken, len(requests) - len(tenants), seed)
         except InputError as error:
-            raise InputError(f"{request.place}: {error}" if request.place else str(error)) from None
+            raise InputError(str(error), request.place) from None
         tenants[request.name] = tenant
         servers = {topology.host[host].server for host in tenant.host_of}
         taken |= {host.name for host in topology.gpu_hosts if host.server in servers}

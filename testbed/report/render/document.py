@@ -43,5 +43,5 @@ def page_path(out: Path, name: str) -> Path:
     if path.suffix.lower() in (".html", ".htm"):
         return path
     if path.is_file():
-        raise InputError(f"{path}: is a file, and no page. Give a name that ends in .html, or a folder.")
+        raise InputError("is a file, and no page. Give a name that ends in .html, or a folder.", path)
     return path / name

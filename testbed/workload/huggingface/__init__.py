@@ -47,7 +47,7 @@ def read(values: Mapping[str, Any], path: Path) -> tuple[Model, tuple[Note, ...]
         config = Config(values, FAMILIES[family])
         model = _model(name or family, config)
     except InputError as error:
-        raise InputError(f"{path}: {within}{error}") from None
+        raise InputError(f"{within}{error}", path) from None
     try:
         model = _with_groups(model, config)
     except InputError as error:  # transformers builds such a model too
@@ -112,7 +112,7 @@ def _check(config: Config) -> None:
     for key, only in config.family.get("only", {}).items():
         if values.get(key) not in (None, only):
             raise InputError(
-                f"{key}: {quote(values[key])} is not supported. Describe the model in a YAML file."
+                f"{quote(values[key])} is not supported. Describe the model in a YAML file.", key
             )
     for old, new in config.family.get("renamed", {}).items():
         if old in values and new not in values:

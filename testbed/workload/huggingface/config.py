@@ -45,7 +45,9 @@ class Config:
         try:
             return parse("null" if value is None else str(value))
         except InputError as error:
-            raise InputError(f"{self._name(source)}: {error}" if isinstance(source, Key) else error) from None
+            raise InputError(
+                f"{self._name(source)}: {error}" if isinstance(source, Key) else str(error)
+            ) from None
 
     def get(self, field: str, parse: Callable[[str], T], null: T | None = None) -> T:
         """One of our fields. One that the family lacks is null."""

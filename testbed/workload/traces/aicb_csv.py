@@ -151,7 +151,7 @@ def _sections(path: Path) -> list[_Section]:
             else:
                 sections[-1].epochs[-1].append(row)
     if not sections:
-        raise InputError(f"{path}: is empty.")
+        raise InputError("is empty.", path)
     return sections
 
 
@@ -210,9 +210,7 @@ def _iterations(path: Path, section: _Section) -> list[list[_Row]]:
     only_set_up = len(whole) == 1 and all(row.stage.startswith(("init", "warmup")) for row in whole[0])
     iterations = [rows for rows in (whole[1:] if whole[1:] or only_set_up else whole) if rows]
     if unfinished or not iterations:
-        raise InputError(
-            f"{path}: does not end with the epoch_end of an iteration. The file seems cut short."
-        )
+        raise InputError("does not end with the epoch_end of an iteration. The file seems cut short.", path)
     return iterations
 
 
@@ -231,14 +229,14 @@ def _layout(
         ):
             continue
         if sizes.setdefault(axis, row.group_size) != row.group_size:
-            raise InputError(f"{path}: its {row.group} has both {sizes[axis]} and {row.group_size} ranks.")
+            raise InputError(f"its {row.group} has both {sizes[axis]} and {row.group_size} ranks.", path)
     tp = sizes.get("tp", 1)
     product = tp * sizes.get("pp", 1) * sizes.get("dp", 1)
     ranks = sections[-1].ranks.stop if sections[-1].ranks else sizes.get("all", product)
     stages = sizes.get("pp", 1) if len(sections) == 1 else 1  # of the first section
     dp = sizes.get("dp", max(1, len(sections[0].ranks or range(ranks)) // (tp * stages)))
     if ranks % (tp * dp) or any(section.ranks and len(section.ranks) % (tp * dp) for section in sections):
-        raise InputError(f"{path}: its {ranks} ranks do not form whole stages of tp={tp} times dp={dp}.")
+        raise InputError(f"its {ranks} ranks do not form whole stages of tp={tp} times dp={dp}.", path)
     ep, notes = sizes.get("ep", options.ep or 1), []
     if "ep" not in sizes and not options.ep and any(row.group.startswith("ep_") for row in rows):
         ep = options.dp or dp

@@ -223,7 +223,7 @@ class Stage:
         self._program.append(operation)
         if len(self._program) * self._stages > replay.MAX_OPERATIONS:
             raise InputError(
-                f"{self._script.place}: makes over the limit of {replay.MAX_OPERATIONS:,} operations."
+                f"makes over the limit of {replay.MAX_OPERATIONS:,} operations.", self._script.place
             )
         return (len(self._program) - 1,)
 

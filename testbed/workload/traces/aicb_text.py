@@ -94,7 +94,7 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
         if line.strip()
     ]
     if len(lines) < 2:
-        raise InputError(f"{path}: ends before its row count. The file seems cut short.")
+        raise InputError("ends before its row count. The file seems cut short.", path)
     header = _Header(lines[0])
     count = replace(lines[1], key="the row count").parse(units.integer())
     if count > len(lines) - 2:
@@ -191,7 +191,7 @@ def _layout(
     tp, pp = header.number("model_parallel_npu_group", least=0) or 1, header.number("pp") or 1
     gpus, ep = header.number("all_gpus"), header.number("ep", "expert_parallel_npu_group") or options.ep or 1
     if gpus and gpus % (tp * pp):
-        raise InputError(f"{path}:1: all_gpus is {gpus}, which tp={tp} times pp={pp} does not divide.")
+        raise InputError(f"all_gpus is {gpus}, which tp={tp} times pp={pp} does not divide.", f"{path}:1")
     written = Layout(tp=tp, dp=gpus // (tp * pp) if gpus else 1, ep=ep)
     # The stages are all alike too. Some go before the last replica does, so that each kind of traffic stays.
     fewest = tp * (options.dp or max(ep, min(2, written.dp)))

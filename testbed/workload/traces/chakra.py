@@ -50,7 +50,7 @@ class _File:
     nodes: Sequence[Node]
 
     def fail(self, node: Node, problem: str) -> NoReturn:
-        raise InputError(f"{self.place}: node {node.id} ({quote(node.name)}) {problem}")
+        raise InputError(f"node {node.id} ({quote(node.name)}) {problem}", self.place)
 
 
 def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workload:
@@ -65,7 +65,7 @@ def read(path: Path, options: WorkloadOptions, cluster: Cluster | None) -> Workl
     written = files[0].metadata.get(OWN + "ranks")
     named = written or (len(files) > 1 and max(len(files), *map(_ranks_named, files)))
     if named and named != len(files):
-        raise InputError(f"{path}: the trace has {named} ranks, and there are files for {len(files)}.")
+        raise InputError(f"the trace has {named} ranks, and there are files for {len(files)}.", path)
     shared = len(files) == 1 and not written
     notes: list[Note] = []
     if shared:
@@ -118,17 +118,17 @@ def _decode(place: str, data: bytes, decoded: dict[bytes, Node], room: int) -> _
             _check_count(place, nodes, room)
     except (DecodeError, IndexError, RecursionError):
         raise InputError(
-            f"{place}: is unreadable after {len(nodes):,} nodes. It is cut short, or is not a Chakra trace."
+            f"is unreadable after {len(nodes):,} nodes. It is cut short, or is not a Chakra trace.", place
         ) from None
     expected = metadata.get(OWN + "nodes")
     if len(nodes) != expected if expected is not None else not nodes:
-        raise InputError(f"{place}: ends after {len(nodes):,} nodes. The file seems cut short.")
+        raise InputError(f"ends after {len(nodes):,} nodes. The file seems cut short.", place)
     return _File(place, metadata, nodes)
 
 
 def _check_count(place: str, nodes: Sequence[Node], room: int) -> None:
     if len(nodes) > room:
-        raise InputError(f"{place}: the trace has over the limit of {replay.MAX_OPERATIONS:,} nodes.")
+        raise InputError(f"the trace has over the limit of {replay.MAX_OPERATIONS:,} nodes.", place)
 
 
 def _listed_groups(file: _File) -> list[tuple[str, list[int], int]]:
@@ -213,7 +213,7 @@ def _groups(files: Sequence[_File]) -> dict[str, Groups]:
     for name, found in listed.items():
         for members, ranks in found.items():
             if sorted(members) != ranks:
-                raise InputError(f"{files[ranks[0]].place}: its group {quote(name)} differs on other ranks.")
+                raise InputError(f"its group {quote(name)} differs on other ranks.", files[ranks[0]].place)
     inferred = {name: (tuple(ranks),) for name, ranks in sorted(users.items())}
     return {**inferred, **{name: tuple(found) for name, found in listed.items()}}
 
@@ -308,7 +308,7 @@ class _Reader:
                 sizes[operation.group].append(operation.size_bytes)
         for group, own in sizes.items():
             if rank not in self._seats[group]:
-                raise InputError(f"{file.place}: uses the group {quote(group)}, which its rank is not in.")
+                raise InputError(f"uses the group {quote(group)}, which its rank is not in.", file.place)
             self.sizes_differ |= self._sizes.setdefault((group, self._seats[group][rank][0]), own) != own
         return program
 

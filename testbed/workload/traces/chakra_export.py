@@ -34,12 +34,12 @@ def write(workload: Workload, folder: Path) -> list[Path]:
     try:
         for path in paths:
             if path.exists():
-                raise InputError(f"{path}: is there already. Export to another folder.")
+                raise InputError("is there already. Export to another folder.", path)
         folder.mkdir(parents=True, exist_ok=True)
         for path, content in zip(paths, _contents(workload), strict=True):
             path.write_bytes(content)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
+        raise InputError(f"cannot be written: {error.strerror}.", folder) from None
     return paths
 
 

@@ -39,7 +39,7 @@ def read(path: Path) -> tuple[str, list[tuple[str, bytes]]]:
             files[name] = _unzipped(path, files[name], room)
             room -= len(files[name])
     except _DAMAGE:
-        raise InputError(f"{path}: cannot be unpacked. The archive seems damaged or cut short.") from None
+        raise InputError("cannot be unpacked. The archive seems damaged or cut short.", path) from None
     return _split(chosen[0])[0] or path.stem, [(name, files[name]) for name in chosen]
 
 
@@ -117,24 +117,23 @@ def _within(path: Path, file: IO[bytes] | gzip.GzipFile, room: int) -> bytes:
 
 def _check_room(path: Path, room: int) -> None:
     if room < 0:
-        raise InputError(f"{path}: the trace is larger than the limit of {MAX_TRACE_BYTES // 2**20} MiB.")
+        raise InputError(f"the trace is larger than the limit of {MAX_TRACE_BYTES // 2**20} MiB.", path)
 
 
 def _in_rank_order(path: Path, names: Iterable[str]) -> list[str]:
     found = sorted(names, key=lambda name: _split(name)[1] or 0)
     if not found:
-        raise InputError(
-            f"{path}: holds neither a config.json nor a Chakra trace (NAME.0.et, NAME.1.et, ...)."
-        )
+        raise InputError("holds neither a config.json nor a Chakra trace (NAME.0.et, NAME.1.et, ...).", path)
     traces = sorted({str(PurePosixPath(name).with_name(_split(name)[0] or "_")) for name in found})
     if len(traces) > 1:
         raise InputError(
-            f"{path}: holds several traces, such as {quote(traces[0])} and {quote(traces[1])}. "
-            "Name a file of the one that you want."
+            f"holds several traces, such as {quote(traces[0])} and {quote(traces[1])}. "
+            "Name a file of the one that you want.",
+            path,
         )
     for rank, name in enumerate(found if len(found) > 1 else ()):
         if _split(name)[1] != rank:
             raise InputError(
-                f"{path}: the trace needs exactly one file for rank {rank}, and next comes {name}."
+                f"the trace needs exactly one file for rank {rank}, and next comes {name}.", path
             )
     return found

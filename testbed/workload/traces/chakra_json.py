@@ -24,9 +24,10 @@ def recognises(head: str, place: str) -> bool:
     for what, pattern in _FROM_PYTORCH.items():
         if re.search(pattern, head):
             raise InputError(
-                f"{place}: is {what}, not yet a Chakra trace. Record both the profiler's trace and an "
+                f"is {what}, not yet a Chakra trace. Record both the profiler's trace and an "
                 "ExecutionTraceObserver's, join them with chakra_trace_link, and give the .et files that "
-                "`chakra_converter PyTorch` makes of the result."
+                "`chakra_converter PyTorch` makes of the result.",
+                place,
             )
     return '"workload_graph"' in head
 
@@ -37,7 +38,7 @@ def nodes(data: bytes, place: str) -> list[Node]:
         return [_node(each) for each in json.loads(data)["workload_graph"]]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         problem = f"a node lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
-        raise InputError(f"{place}: {problem}. It is cut short, or is not a Chakra trace.") from None
+        raise InputError(f"{problem}. It is cut short, or is not a Chakra trace.", place) from None
 
 
 def _node(given: Mapping[str, Any]) -> Node:

@@ -100,9 +100,9 @@ def fit(
     else:
         dp = layout.dp if sized else -(-DEFAULT_HOSTS // layout.ep) * layout.ep
     if dp % layout.ep:
-        raise InputError(f"{path}: its ep={layout.ep} does not divide dp={dp}. Give a multiple with --dp.")
+        raise InputError(f"its ep={layout.ep} does not divide dp={dp}. Give a multiple with --dp.", path)
     if dp * width > MAX_RANKS:
-        raise InputError(f"{path}: would have {dp * width:,} ranks, and the limit is {MAX_RANKS:,}.")
+        raise InputError(f"would have {dp * width:,} ranks, and the limit is {MAX_RANKS:,}.", path)
     notes = []
     if not sized and not options.dp:
         notes.append(
