@@ -72,8 +72,7 @@ def check_random(program: bytes, packets: int) -> tuple[str, str]:
         lines = random_test(cgen.parse(program), packets)
     except InputError as error:
         return REFUSED, str(error)
-    while mistaken := _frames_with_mistakes(program, lines):
-        lines = [line for line in lines if getattr(line.statement, "frame", None) not in mistaken]
+    lines = lines_without_mistakes(program, lines)
     ours = runner.run(program, lines)
     if not ours.exchanges:
         return UNDEFINED, "every packet meets a bad index, a failed assertion or an endless loop"
@@ -82,6 +81,12 @@ def check_random(program: bytes, packets: int) -> tuple[str, str]:
     except Error as error:
         return FAILS_ON_BMV2, str(error)
     return (WRONG, f"{len(found)} differences. {found[0]}") if found else (SAME, "")
+
+
+def lines_without_mistakes(program: bytes, lines: list[script.Line]) -> list[script.Line]:
+    while mistaken := _frames_with_mistakes(program, lines):
+        lines = [line for line in lines if getattr(line.statement, "frame", None) not in mistaken]
+    return lines
 
 
 def _frames_with_mistakes(program: bytes, lines: list[script.Line]) -> set[bytes]:

@@ -51,17 +51,17 @@ def random_test(program: Program, packets: int, seed: int = 1) -> list[script.Li
     return [script.Line(f"random:{number}", statement) for number, statement in enumerate(statements)]
 
 
-def differences(embedded: Result, bmv2: Result) -> list[str]:
-    """Every packet, counter and register for which the two switches disagree."""
+def differences(first: Result, second: Result, names: tuple[str, str] = ("embedded", "BMv2")) -> list[str]:
+    """Every packet, counter and register for which two runs of one test disagree."""
     found = [
         f"{ours.place}: in {ours.packet.frame.hex()}\n"
-        f"  embedded {[(port, data.hex()) for port, data in ours.sent]}\n"
-        f"  BMv2     {[(port, data.hex()) for port, data in theirs.sent]}"
-        for ours, theirs in zip(embedded.exchanges, bmv2.exchanges, strict=True)
+        f"  {names[0]:<8} {[(port, data.hex()) for port, data in ours.sent]}\n"
+        f"  {names[1]:<8} {[(port, data.hex()) for port, data in theirs.sent]}"
+        for ours, theirs in zip(first.exchanges, second.exchanges, strict=True)
         if sorted(ours.sent) != sorted(theirs.sent)
     ]
-    readings = zip(embedded.readings, bmv2.readings, strict=True)
-    return found + [f"embedded {ours}, BMv2 {theirs}" for ours, theirs in readings if ours != theirs]
+    readings = zip(first.readings, second.readings, strict=True)
+    return found + [f"{names[0]} {ours}, {names[1]} {theirs}" for ours, theirs in readings if ours != theirs]
 
 
 class _Draw(random.Random):

@@ -13,7 +13,7 @@ from testbed.base.version import VERSION
 from testbed.engine import build
 from testbed.live import launch as live_launch
 from testbed.live.fabric import bmv2, sandbox
-from testbed.p4.frontend import compiler
+from testbed.p4.frontend import p4c
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +40,9 @@ def _bmv2() -> str:
 
 
 def _p4c() -> str:
-    if command := compiler.command():
+    if command := p4c.command():
         return command
-    raise InputError("install p4lang-p4c, or set P4C to a command that runs it. Bundled programs need none.")
+    raise InputError("the embedded compiler takes its place. To have both, install p4lang-p4c or set P4C.")
 
 
 _CHECKS: dict[str, Callable[[], str]] = {
@@ -56,7 +56,8 @@ _WAYS = {
     "--clock virtual": ("cache", "C compiler"),
     "--switch embedded": ("cache", "C compiler", "Mininet"),
     "--switch bmv2": ("cache", "C compiler", "Mininet", "BMv2"),
-    "--p4 your.p4": ("cache", "p4c"),
+    "--compiler embedded": ("cache", "C compiler"),
+    "--compiler p4c": ("cache", "p4c"),
 }
 
 

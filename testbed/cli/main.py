@@ -20,6 +20,7 @@ COMMANDS = {
     "plan": "show the traffic and the predicted time; starts nothing",
     "shell": "bring up the fabric, and give the Mininet prompt",
     "new": "write a P4 program and a packet test to start from",
+    "compile": "compile a P4 program into BMv2's JSON and P4Info",
     "stf": "run packet tests on a P4 program",
     "report": "rebuild a run's report",
     "compare": "compare runs",

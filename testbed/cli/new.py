@@ -17,11 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Write the template, with its compiled pair, so that it runs before p4c is installed."""
+    """Write the template."""
     folder = Path(os.path.expanduser(args.name.removesuffix(".p4")))
     if folder.name in ("", ".."):
         raise InputError(f"{quote(args.name)} cannot name a program. Use a word, such as my_switch.")
-    template = sorted((locations.bundled("examples") / "template").glob("program.*"))
+    template = [locations.bundled("examples") / "template" / name for name in ("program.p4", "program.stf")]
     copies = {folder / file.name.replace("program", folder.name, 1): file for file in template}
     if taken := next(filter(os.path.lexists, copies), None):
         raise InputError(f"{taken} exists already. Use another name.")

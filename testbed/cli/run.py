@@ -75,6 +75,7 @@ def _opening(setup: Experiment) -> Iterator[str]:
         way += " (BMv2 is not installed)" if options.switch == "auto" and setup.switch != "bmv2" else ""
         expected_s = scale.emulated_s(setup.plan.run_s)
     yield f"Running {setup.settings.originals().workload.model} on {setup.topology.name} with {way}."
+    yield from (program.origin for program in setup.programs.distinct)
     if twin.is_wanted(setup):
         yield (
             f"This run can have no twin at true size: {obstacle}."

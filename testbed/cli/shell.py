@@ -70,5 +70,6 @@ def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
 
         rates = dict.fromkeys(units.format_rate(shape.rate_bps) for shape in blueprint.shapes.values())
         print(f"{setup.topology.name} is up on the {setup.switch} switch, with links of {', '.join(rates)}.")
+        print(*(program.origin for program in setup.programs.distinct), sep="\n")
         print(*fabric.network.notes, *fabric.switches.health().notes, sep="\n")
         return Prompt(fabric, fabric.forward_ports(outside), run_workload).failures

@@ -10,6 +10,7 @@ from testbed.base.errors import InputError
 from testbed.base.units import choice
 from testbed.live.fabric import bmv2
 from testbed.p4.finding import find_program
+from testbed.p4.frontend import compilers
 from testbed.stf import runner, script
 from testbed.stf.judging import Result
 from testbed.stf.session import Exchange
@@ -24,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--switch", default="auto", help="auto, bmv2 or embedded; auto takes BMv2 where it is installed"
     )
+    parser.add_argument("--compiler", default="auto", help=compilers.HELP)
     parser.add_argument(
         "--trace",
         action="store_true",
@@ -38,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     for path, lines in tests:
         if not lines:
             raise InputError("the test has no statements. Start with a packet line and an expect line.", path)
-    compiled = find_program(args.program)
+    compiled = find_program(args.program, compilers.from_flag(args.compiler))
+    print(compiled.origin, file=sys.stderr)
     for note in compiled.notes:
         print(note, file=sys.stderr)
     passed = True

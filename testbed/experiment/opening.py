@@ -35,6 +35,7 @@ def begin(setup: Experiment, no_twin: str | None = None) -> None:
         "settings": dict(settings.given),
         "command": settings.command(),
         "programs": sorted({program.digest for program in setup.programs.distinct}),
+        "compiler": "+".join(setup.programs.compilers),
         **_files_read(folder, setup.settings.portable().paths()),
         "versions": {"testbed": VERSION, "python": platform.python_version()},
     }

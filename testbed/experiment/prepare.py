@@ -53,7 +53,7 @@ def fabric_to_plan(settings: Settings) -> Topology | None:
 
 
 def make_plan(settings: Settings) -> Plan:
-    """The plan alone. It runs none of the user's Python, and needs no compiler."""
+    """The plan alone. It runs none of the user's Python."""
     with inputs.recording(settings.record()):
         _check_unchanged(settings)
         planned = _plan(settings, fabric_to_plan(settings))

@@ -7,12 +7,11 @@ from testbed.base.errors import InputError
 from testbed.experiment.prepare import Experiment
 from testbed.experiment.settings import Settings
 from testbed.p4 import cgen
-from testbed.p4.finding import is_default
 
 
 def asks_about_queues(setup: Experiment) -> bool:
     """Whether the user has brought something that queues decide."""
-    own_program = bool(setup.topology.queue_limits) or not all(map(is_default, setup.programs.distinct))
+    own_program = bool(setup.topology.queue_limits) or not all(p.is_default for p in setup.programs.distinct)
     return own_program or scaling.asks_about_queues(setup.settings.given, (f.kind for f in setup.faults))
 
 

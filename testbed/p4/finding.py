@@ -5,57 +5,63 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from testbed.base import inputs, locations, reading
 from testbed.base.errors import InputError
 from testbed.base.notes import Note, warning
 from testbed.p4 import contract
-from testbed.p4.frontend import compiler, pairs
+from testbed.p4.frontend import compilers, p4c, pairs
+from testbed.p4.frontend.output import EMBEDDED_MARK
 from testbed.p4.frontend.sources import Sources, read_sources
 from testbed.p4.p4info import P4Info
 from testbed.p4.programs import Program
 
 _V1MODEL_PIPELINES = {"ingress", "egress"}
 _KEPT = ".compiled.json"  # beside a run's copy of the source
-_DEFAULT = locations.bundled("p4src") / "fabric.json"
+# The keys of the bundled programs' sources, as they come.
+AS_BUNDLED = {
+    "fabric": "87a5b9d82615aa25af841ae4ee489631",
+    "flowlet": "b4f7fffa84cb795f1597e1e983028f72",
+    "hpcc": "68e104445f00128b99c89fa2f29ce9c2",
+    "spray": "64231e10cce89b62180a2e5f613c4420",
+}
 
 
-def find_program(name_or_path: str) -> Program:
-    """Compiles only if no fresh pair is at hand: beside the source, in the cache, or among the bundled."""
+def find_program(name_or_path: str, compiler: str = "auto") -> Program:
+    """Compiles only if neither a run's copies nor the cache has the result."""
     path = locations.find("P4 program", _source_of_unbuilt(name_or_path), "p4src", ".p4")
     name = path.stem if inputs.is_bundled(path, "p4src") else path.name
     if path.suffix.lower() == ".json" or reading.looks_like_json(reading.read_text(path)):
         return _read_pair(name, path, _staleness(path))
     sources = read_sources(path)
     with inputs.recording(None):
-        program = _compiled(name, sources)
+        program = _compiled(name, sources, compiler)
         texts = program.json_path.read_text("utf-8"), program.p4info_text.partition("\n")[2]
-    # The copy of the source gets its pair, so that a repeat needs no compiler.
+    # The copy of the source gets its pair, so that a repeat runs the very same program.
     for file, text in zip(
         pairs.files_of(path.with_suffix(_KEPT)), pairs.stamped(sources.key, *texts), strict=True
     ):
         inputs.keep(file, text.encode())
-    return program
+    return replace(program, is_default=name == "fabric" and sources.key == AS_BUNDLED[name])
 
 
-def _compiled(name: str, sources: Sources) -> Program:
-    plain = not compiler.has_preprocessor_flags()
-    beside = sources.path.with_suffix(_KEPT), sources.path.with_suffix(".json")
-    bundled = locations.presets("p4src", ".json").values()
-    for pair in (*beside, *bundled, _cached(sources.key)) if plain else ():
-        if pairs.is_fresh(pair, sources.key):
-            return _read_pair(name, pair)
-    output = compiler.compile_sources(sources)
-    key = sources.key if plain else hashlib.sha256(output.json.encode()).hexdigest()
+def _compiled(name: str, sources: Sources, asked: str) -> Program:
+    kept = sources.path.with_suffix(_KEPT)
+    if pairs.is_fresh(kept, sources.key) and asked in ("auto", (program := _read_pair(name, kept)).compiler):
+        return program
+    # The bundled programs are tested with both compilers, and p4c takes seconds.
+    is_tested = asked == "auto" and AS_BUNDLED.get(name) == sources.key and not p4c.has_preprocessor_flags()
+    compiler = "embedded" if is_tested else compilers.choose(asked)
+    key = compilers.cache_key(sources, compiler)
+    if key and pairs.is_fresh(_cached(key), key):
+        return _read_pair(name, _cached(key))
+    output = compilers.compile_sources(sources, compiler)
+    if not key or any(note.is_warning for note in output.notes):  # not to be found, so that it warns again
+        key = hashlib.sha256((output.json + output.p4info).encode()).hexdigest()
     pairs.write(_cached(key), key, output)
-    notes = (Note(f"p4c warns about {name}:\n{output.warnings}"),) if output.warnings else ()
-    return _read_pair(name, _cached(key), notes)
-
-
-def is_default(program: Program) -> bool:
-    """Whether this is the bundled `fabric`, as it comes."""
-    return program.name == "fabric" and program.json_path.read_bytes() == _DEFAULT.read_bytes()
+    return _read_pair(name, _cached(key), output.notes)
 
 
 def _cached(key: str) -> Path:
@@ -64,7 +70,7 @@ def _cached(key: str) -> Path:
 
 def _staleness(json_path: Path) -> tuple[Note, ...]:
     source = json_path.with_suffix(".p4")
-    ours = pairs.is_stamped(json_path) and os.path.isfile(source)
+    ours = pairs.key_of(json_path) not in (None, pairs.WITH_FLAGS) and os.path.isfile(source)
     if ours and not pairs.is_fresh(json_path, read_sources(source).key):
         return (warning(f"{json_path} was compiled before {source} or its includes changed. Give the .p4."),)
     return ()
@@ -84,7 +90,7 @@ def _source_of_unbuilt(name: str) -> str:
 def _read_pair(name: str, json_path: Path, notes: tuple[Note, ...] = ()) -> Program:
     program = reading.read_json(json_path)
     if not isinstance(program, dict) or not isinstance(program.get("pipelines"), list):
-        raise InputError("is not a program that p4c compiled for BMv2. Give that, or the .p4.", json_path)
+        raise InputError("is not a program that was compiled for BMv2. Give that, or the .p4.", json_path)
     p4info_path = pairs.p4info_beside(json_path)
     if p4info_path is None:
         wanted = f"{json_path.stem}.p4info.txtpb"
@@ -96,6 +102,7 @@ def _read_pair(name: str, json_path: Path, notes: tuple[Note, ...] = ()) -> Prog
         level = contract.level_of(info)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    meta = program.get("__meta__")
     return Program(
         name,
         json_path.resolve(),
@@ -106,6 +113,7 @@ def _read_pair(name: str, json_path: Path, notes: tuple[Note, ...] = ()) -> Prog
         contract.has_port_counters(info),
         level == 2 or (level == 1 and contract.routes_by_flow_hash(program)),
         contract.CONTROL_QUEUE in _names(program.get("actions")),
+        "embedded" if isinstance(meta, dict) and meta.get("compiler") == EMBEDDED_MARK else "p4c",
         notes,
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from testbed.base import locations, reading
@@ -26,7 +26,7 @@ _MAX_WATCHED_CELLS = 2**20
 
 def load_programs(options: ProgramOptions, topology: Topology, cc: str | None = None) -> Programs:
     """A switch's own program comes first, then --p4, then the topology's, then the default."""
-    find = cache(find_program)
+    find = cache(partial(find_program, compiler=options.compiler))
     usual = options.p4 or topology.program or ("hpcc" if cc == "hpcc" else "fabric")
     own = {switch.name: _own_program(switch, options.p4, topology) for switch in topology.switches}
     chosen = {name: find(program or usual) for name, program in own.items()}

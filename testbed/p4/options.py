@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from testbed.base.errors import InputError, quote
 from testbed.base.options import option
 from testbed.base.units import parse_duration, parse_share, parse_size
+from testbed.p4.frontend import compilers
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class ProgramOptions:
     p4: str | None = option(
         None, str, "a bundled P4 program, a .p4 file or a compiled JSON (default: fabric)", path=True
     )
+    compiler: str = option("auto", compilers.parse_choice, compilers.HELP)
     entries: tuple[str, ...] = option(
         (),
         str,

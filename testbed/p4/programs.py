@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from testbed.base.notes import Note
+from testbed.p4.frontend.output import NAMES, Compiler
 from testbed.p4.options import ProgramOptions
 from testbed.p4.p4info import P4Info
 
@@ -25,7 +26,7 @@ _parse_once = lru_cache(maxsize=32)(P4Info.parse)
 
 @dataclass(frozen=True)
 class Program:
-    """p4c's output for one program."""
+    """A compiler's output for one program."""
 
     name: str  # for people: "fabric", "basic.p4"
     json_path: Path
@@ -36,12 +37,19 @@ class Program:
     has_port_counters: bool  # without them, port figures must come from elsewhere
     has_known_paths: bool  # those of the bundled hash, or of single routes
     has_control_priority: bool  # without it, ACKs wait in the data queue
+    compiler: Compiler
     notes: tuple[Note, ...] = field(default=(), repr=False)  # for the user; p4c's only if it ran just now
+    is_default: bool = False  # the bundled `fabric`, as it comes
 
     @property
     def info(self) -> P4Info:
         """The indexed P4Info."""
         return _parse_once(self.p4info_text, str(self.p4info_path))
+
+    @property
+    def origin(self) -> str:
+        """A sentence that says which compiler made it."""
+        return f"The program {self.name} was compiled by {NAMES[self.compiler]}."
 
     @property
     def digest(self) -> str:
@@ -110,6 +118,11 @@ class Programs:
     def distinct(self) -> tuple[Program, ...]:
         """Each program once."""
         return tuple({each.program.json_path: each.program for each in self.switches.values()}.values())
+
+    @property
+    def compilers(self) -> list[Compiler]:
+        """Those that made the programs; nearly always one."""
+        return sorted({program.compiler for program in self.distinct})
 
     @property
     def has_control_priority(self) -> bool:

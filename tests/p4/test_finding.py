@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from testbed.program import precompiled
 
 from testbed.base import locations
 from testbed.base.errors import InputError
 from testbed.p4.finding import find_program
 from testbed.p4.frontend import pairs
 from testbed.p4.frontend.sources import read_sources
-from testbed.program import precompiled
 from tests.damage import damaged
 
 BUNDLED = locations.bundled("p4src")

@@ -1,4 +1,8 @@
-"""A compiled pair: `X.json` and `X.p4info.txtpb`, stamped with the sources that they came from."""
+"""A compiled pair: `X.json` and `X.p4info.txtpb`.
+
+Those that the testbed writes are stamped with their sources' key: in the cache, in a run's folder, and for
+`testbed compile`.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,9 @@ from pathlib import Path
 
 from testbed.base import reading
 from testbed.base.errors import InputError
-from testbed.p4.frontend.compiler import Output
+from testbed.p4.frontend.output import Output
 
+WITH_FLAGS = "with flags"  # in place of a key, where the sources alone do not fix the output
 _STAMP = "# format: 1, sources:"
 _P4INFO_ENDINGS = (
     ".p4info.txtpb",
@@ -32,10 +37,11 @@ def p4info_beside(json_path: Path) -> Path | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def is_stamped(json_path: Path) -> bool:
-    """Whether the testbed compiled this pair."""
+def key_of(json_path: Path) -> str | None:
+    """The key of the pair's sources, if the testbed compiled it."""
     p4info_path = p4info_beside(json_path)
-    return p4info_path is not None and reading.read_text(p4info_path).startswith(_STAMP)
+    text = reading.read_text(p4info_path) if p4info_path else ""
+    return text.removeprefix(_STAMP).partition(",")[0].strip() if text.startswith(_STAMP) else None
 
 
 def is_fresh(json_path: Path, key: str) -> bool:
@@ -57,7 +63,7 @@ def write(json_path: Path, key: str, output: Output) -> None:
     for path, text in zip(files_of(json_path), stamped(key, output.json, output.p4info), strict=True):
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_text(text, encoding="utf-8")
             draft.replace(path)
         except OSError as error:

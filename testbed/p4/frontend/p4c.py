@@ -1,8 +1,4 @@
-"""Runs p4c.
-
-It works on copies of the sources, under plain names in one scratch folder. p4c hands its file's name to a
-shell, a compiler in a container sees only the working folder, and the output must name no local path.
-"""
+"""Runs p4c, on copies of the sources."""
 
 from __future__ import annotations
 
@@ -14,29 +10,22 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from google.protobuf import text_format
 from p4.config.v1 import p4info_pb2
 
 from testbed.base.errors import InputError, quote
-from testbed.p4.frontend.sources import FLAGS, INCLUDE, Sources, include_folder, included_file
+from testbed.base.notes import Note
+from testbed.p4.frontend.output import Output
+from testbed.p4.frontend.sources import FLAGS, Sources, include_folder, short_name
+from testbed.p4.frontend.staging import stage
 
 _TIMEOUT_S = 600
 _HOW_TO_GET = """\
-  - install p4c: the package p4lang-p4c, or https://github.com/p4lang/p4c; the VM in vagrant/ has it;
-  - or name a command that runs it: export P4C='docker run --rm -v "$PWD:/w" -w /w p4lang/p4c p4c';
-  - or compile elsewhere, and give the JSON file, with its .p4info.txtpb beside it."""
-
-
-class Output(NamedTuple):
-    """What p4c made, and what it said."""
-
-    json: str
-    p4info: str
-    warnings: str
+  - use --compiler embedded;
+  - or install p4c: the package p4lang-p4c, or https://github.com/p4lang/p4c;
+  - or name a command that runs it: export P4C='docker run --rm -v "$PWD:/w" -w /w p4lang/p4c p4c'."""
 
 
 def command() -> str | None:
@@ -63,48 +52,36 @@ def compile_sources(sources: Sources) -> Output:
         scratch.chmod(0o755 if in_container else 0o700)
         if re.search(r"(^|[\s/])p4c$", compiler):
             (scratch / "out").mkdir()  # if a container's root made it, we could not empty it
-        stage = _Stage(sources, scratch)
-        said = stage.run(compiler)
+        copies = _Copies(sources, scratch)
+        said = copies.run(compiler)
         # The p4c driver takes -o as a folder, and its back end as a file.
         made = scratch / "out" if (scratch / "out").is_file() else next(scratch.glob("out/*.json"), None)
         if made is None or not (scratch / "p4info.bin").is_file():
             hint = said or "Does it end with `V1Switch(...) main;`?"
             raise InputError(f"{quote(compiler)} wrote no program. {hint}", sources.path)
         info = p4info_pb2.P4Info.FromString((scratch / "p4info.bin").read_bytes())
-        program = stage.with_short_names(made.read_text(encoding="utf-8", errors="replace"))
-        return Output(program, text_format.MessageToString(info), said)
+        program = copies.with_short_names(made.read_text(encoding="utf-8", errors="replace"))
+        notes = (Note(f"p4c warns about {sources.path.name}:\n{said}"),) if said else ()
+        return Output(program, text_format.MessageToString(info), notes)
 
 
-class _Stage:
+class _Copies:
     """The copies of the sources, and the way back from their names to the user's."""
 
     def __init__(self, sources: Sources, scratch: Path) -> None:
         self._sources = sources
         self._scratch = scratch
-        self._names: dict[Path, str] = {}
-        for position, file in enumerate(sources.texts):
-            stem = re.sub(r"\W", "_", file.stem, flags=re.ASCII)[:60]
-            self._names[file] = (
-                f"{stem}_{position}.p4" if f"{stem}.p4" in self._names.values() else f"{stem}.p4"
-            )
-        for file, text in sources.texts.items():
-            copy = INCLUDE.sub(partial(self._include_line, file), text)
-            (scratch / self._names[file]).write_text(copy, encoding="utf-8")
-
-    def _include_line(self, file: Path, line: re.Match[str]) -> str:
-        found = included_file(file, line)
-        if found in self._names:
-            return f'#include "{self._names[found]}"'
-        return f"#include <{line['quoted']}>" if line["quoted"] else line[0]
+        self._files = stage(sources, scratch, "#include <{}>".format)
 
     def run(self, compiler: str) -> str:
         """Compile, and return the warnings."""
         folder = self._scratch.name
-        program = next(iter(self._names.values()))
+        program = next(iter(self._files))
+        macros = (f"-D{macro}" for macro in self._sources.macros)
         outputs = "-o", f"{folder}/out", "--p4runtime-files", f"{folder}/p4info.bin"
         try:
             done = subprocess.run(
-                f"{compiler} {shlex.join((*FLAGS, *outputs, f'{folder}/{program}'))}",
+                f"{compiler} {shlex.join((*FLAGS, *macros, *outputs, f'{folder}/{program}'))}",
                 shell=True,
                 cwd=self._scratch.parent,
                 stdin=subprocess.DEVNULL,
@@ -114,7 +91,7 @@ class _Stage:
             )
         except subprocess.TimeoutExpired:
             raise InputError(f"p4c did not finish in {_TIMEOUT_S} s.", self._sources.path) from None
-        said = self._rename(done.stdout.decode(errors="replace").strip(), self._as_the_user_knows_it)
+        said = self._rename(done.stdout.decode(errors="replace").strip(), self._sources.shown_name)
         if done.returncode in (126, 127):
             raise InputError(f"the compiler {quote(compiler)} cannot be run: {said}\nEither:\n{_HOW_TO_GET}")
         if done.returncode:
@@ -125,18 +102,10 @@ class _Stage:
 
     def with_short_names(self, program: str) -> str:
         """The JSON on one line, with each source file named without its folder."""
-        renamed = self._rename(program, lambda file: json.dumps(_short_name(file))[1:-1])
+        renamed = self._rename(program, lambda file: json.dumps(short_name(file))[1:-1])
         renamed = re.sub(r'("filename" *: *")[^"]*/p4include/', r"\1", renamed)
         return json.dumps(json.loads(renamed, strict=False), separators=(",", ":")) + "\n"
 
-    def _as_the_user_knows_it(self, file: Path) -> str:
-        return str(self._sources.path if file == next(iter(self._names)) else file)
-
     def _rename(self, text: str, name_of: Callable[[Path], str]) -> str:
-        files = {name: file for file, name in self._names.items()}
         copy = re.compile(rf"(?:\./)?{re.escape(self._scratch.name)}/(?:out/)?(\w+\.p4)i?")
-        return copy.sub(lambda match: name_of(files.get(match[1], Path(match[1]))), text)
-
-
-def _short_name(file: Path) -> str:
-    return str(file.relative_to(include_folder())) if file.is_relative_to(include_folder()) else file.name
+        return copy.sub(lambda match: name_of(self._files.get(match[1], Path(match[1]))), text)

@@ -1,0 +1,1 @@
+"""A typed tree becomes flat code: calls are inlined, and every value has its place in a header."""
