@@ -36,7 +36,7 @@ from testbed.stf import runner, script
 PASSES, SAME, BOTH_REFUSE = "passes its test", "same on random packets", "refused by both"
 REFUSED, NOT_RUN = "refused here", "same P4Info, and p4c's JSON cannot be run"
 WRONG, ACCEPTED, OTHER_P4INFO = "WRONG", "ACCEPTED ONLY HERE", "OTHER P4INFO"
-PROGRAMS_IN_A_FILE, PACKETS_FOR_EACH = 25, 8
+PROGRAMS_IN_A_FILE, PACKETS_FOR_EACH = 20, 8
 
 
 def by_p4c(sources: Sources) -> Output | None:
@@ -51,8 +51,9 @@ def by_p4c(sources: Sources) -> Output | None:
 
 
 def in_order(p4info: str) -> p4info_pb2.P4Info:
-    """The order of P4Info's objects means nothing."""
+    """The order of P4Info's objects means nothing, and nor does an empty `type_info`."""
     info = text_format.Parse(p4info, p4info_pb2.P4Info(), allow_unknown_field=True)
+    info.type_info.SetInParent()
     for field, objects in info.ListFields():
         if field.label == field.LABEL_REPEATED:
             objects.sort(key=lambda each: each.preamble.id)

@@ -94,7 +94,9 @@ class _Writer(random.Random):
         outside += [self._routine("control", {})] if self.random() < 0.25 else []
         inside = self._routine("action", fields) if self.random() < 0.35 else ""
         self._readable, self._writable = dict(fields), dict(fields)
-        body = " ".join(self._statement(2) for _ in range(self.randint(1, 3)))
+        statements = [self._statement(2) for _ in range(self.randint(1, 2))]
+        statements += [f"{self._call(each, 1) or ''};" for each in self._routines if not each.returns]
+        body = " ".join(self.sample(statements, len(statements)))
         return "\n".join(
             [*outside, f"control P{self._seed}(inout data_t x) {{ {inside}\n    apply {{ {body} }} }}"]
         )
@@ -130,16 +132,13 @@ class _Writer(random.Random):
         return f"{returns or kind} {name}({listed}) {{ {text} }}"
 
     def _statement(self, depth: int) -> str:
-        roll, procedures = self.random(), [each for each in self._routines if not each.returns]
-        if roll < 0.4 and procedures:
-            return f"{self._call(self.choice(procedures), 1) or ''};"
-        if roll > 0.85 and depth > 1:
+        if self.random() < 0.2 and depth > 1:
             return f"if ({self._truth(1)}) {{ {self._statement(1)} }} else {{ {self._statement(1)} }}"
         return self._assignment(depth)
 
     def _assignment(self, depth: int) -> str:
         name, type_ = self.choice(list(self._writable.items()))
-        if self.random() < 0.25:
+        if self.random() < 0.3 and not type_.signed:  # p4c cannot write to a signed value's slice
             width = self.randint(1, type_.width)
             name, type_ = self._sliced(name, type_, width), Bits(width)
         return f"{name} {self.choice(['='] * 6 + ['+=', '^=', '|-|='])} {self._number(type_, depth)};"
@@ -150,8 +149,8 @@ class _Writer(random.Random):
 
     def _place(self, type_: Bits) -> str | None:
         exact = [name for name, each in self._writable.items() if each == type_]
-        wider = [item for item in self._writable.items() if item[1].width > type_.width and not type_.signed]
-        if wider and (not exact or self.random() < 0.25):
+        wider = [(n, t) for n, t in self._writable.items() if t.width > type_.width and not t.signed]
+        if wider and not type_.signed and (not exact or self.random() < 0.25):
             return self._sliced(*self.choice(wider), type_.width)
         return self.choice(exact) if exact else None
 
@@ -169,7 +168,7 @@ class _Writer(random.Random):
 
     def _number(self, type_: Bits, depth: int) -> str:
         kinds = (
-            ["operator"] * 4 + ["call"] * 3 + ["shift", "shift", "cast", "slice", "join", "unary", "choice"]
+            ["operator"] * 4 + ["call"] * 5 + ["shift", "shift", "cast", "slice", "join", "unary", "choice"]
         )
         other = self.choice(_TYPES)
         match self.choice(kinds) if depth else "leaf":
@@ -189,7 +188,7 @@ class _Writer(random.Random):
                     self._sliced(self._number(other, depth - 1), other, width), Bits(width), type_
                 )
             case "join":
-                low = self.choice(_TYPES)
+                low = self.choice([each for each in _TYPES if each.signed == other.signed])  # as p4c needs
                 joined = f"({self._number(other, depth - 1)} ++ {self._number(low, depth - 1)})"
                 return self._converted(joined, Bits(other.width + low.width, other.signed), type_)
             case "unary":

@@ -32,3 +32,11 @@ def bundled_copy(tmp_path, monkeypatch):
         shutil.copytree(inputs.BUNDLED / folder, tmp_path / "bundled" / folder)
     monkeypatch.setattr(inputs, "BUNDLED", tmp_path / "bundled")
     return tmp_path / "bundled"
+
+
+@pytest.fixture(autouse=True)
+def without_p4c(request, monkeypatch):
+    """As on a fresh machine, unless a test is marked `bmv2` or sets $P4C itself."""
+    if not request.node.get_closest_marker("bmv2"):
+        monkeypatch.delenv("P4C", raising=False)
+        monkeypatch.setattr("testbed.p4.frontend.p4c.PROGRAMS", ())

@@ -17,22 +17,36 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("testbed ")]
+def steps(page):
+    """Its commands as lists of words, and its edits as the texts of diffs."""
+    found = []
+    for language, text in re.findall(r"^```(sh|diff)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+        lines = [line for line in text.replace("\\\n", " ").splitlines() if line.startswith("testbed ")]
+        found += [text] if language == "diff" else [shlex.split(line, comments=True)[1:] for line in lines]
+    return found
+
+
+def edit(diff):
+    name, old, new = re.fullmatch(r"--- (.*)\n-(.*)\n\+(.*)\n", diff).groups()
+    text = Path(name).read_text()
+    assert text.count(old) == 1
+    Path(name).write_text(text.replace(old, new))
 
 
 def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name)
+@pytest.mark.parametrize("page", [page for page in PAGES if steps(page)], ids=name)
 def test_the_commands_of_a_page_work_in_order(page, tmp_path, monkeypatch):
     for folder in ("examples", "labs", "topologies", "workloads", "p4src"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
-    for words in commands(page):
-        assert main(words) == 0, words
+    for step in steps(page):
+        if isinstance(step, str):
+            edit(step)
+        else:
+            assert main(step) == 0, step
     for code in blocks(page, "python"):
         if code.startswith("import testbed\n"):
             exec(code, {})

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import testbed
-from testbed import program as compiling
 from testbed.cli.main import main
 from testbed.engine import build
 
@@ -43,7 +42,7 @@ def test_a_command_replaces_its_own_file_and_no_other(command, file, capsys):
 def test_compiling_keeps_a_json_file_of_the_same_name():
     Path("fabric.p4").write_text("// edited")
     Path("fabric.json").write_text("mine")
-    assert compiling.main(["fabric.p4"]) == 2 and Path("fabric.json").read_text() == "mine"
+    assert main(["compile", "fabric.p4"]) == 2 and Path("fabric.json").read_text() == "mine"
 
 
 def limited(kind, amount, *words):

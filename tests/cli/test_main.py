@@ -94,11 +94,10 @@ def test_list_names_the_presets(capsys):
     )
 
 
-def test_doctor_says_what_is_missing(capsys, monkeypatch):
-    monkeypatch.setattr("testbed.p4.frontend.compiler.command", lambda: None)
+def test_doctor_says_what_is_missing(capsys):
     assert main(["doctor"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"--clock virtual ready", "--p4 your.p4 needs: p4c"} <= set(lines)
+    assert {"--clock virtual ready", "--compiler embedded ready", "--compiler p4c needs: p4c"} <= set(lines)
 
 
 def test_make_passes_its_variables_as_text():

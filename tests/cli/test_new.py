@@ -2,9 +2,8 @@ from testbed.cli.main import main
 from testbed.p4.finding import find_program
 
 
-def test_the_template_passes_its_packet_test_without_a_compiler(tmp_path, monkeypatch):
+def test_the_template_passes_its_packet_test_without_p4c(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("P4C", "false")
     assert main(["new", "my switch.p4"]) == 0
     assert find_program("my switch/my switch.p4").level == 1
     assert main(["stf", "my switch/my switch.p4", "my switch/my switch.stf", "--switch", "embedded"]) == 0

@@ -6,7 +6,7 @@ import pytest
 
 import testbed
 from testbed import report
-from testbed.base import locations
+from testbed.p4.finding import find_program
 
 
 @pytest.fixture
@@ -25,8 +25,8 @@ def virtual(tmp_path, monkeypatch):
 @pytest.fixture
 def without_checksum(tmp_path):
     """fabric.p4, compiled as if it lowered the TTL and left the checksum alone."""
-    bundled = locations.bundled("p4src")
-    program = json.loads((bundled / "fabric.json").read_text())
+    fabric = find_program("fabric")
+    program = json.loads(fabric.json)
     (tmp_path / "careless.json").write_text(json.dumps({**program, "checksums": []}))
-    shutil.copy(bundled / "fabric.p4info.txtpb", tmp_path / "careless.p4info.txtpb")
+    shutil.copy(fabric.p4info_path, tmp_path / "careless.p4info.txtpb")
     return tmp_path / "careless.json"

@@ -144,8 +144,7 @@ def test_hpcc_without_telemetry_is_invalid(virtual):
 
 
 @pytest.mark.parametrize("name", ["fabric", "hpcc", "spray", "flowlet"])
-def test_a_programs_name_changes_nothing(virtual, monkeypatch, name):
-    monkeypatch.setenv("P4C", "false")
+def test_a_programs_name_changes_nothing(virtual, name):
     other = shutil.copy(
         locations.bundled("p4src") / f"{name}.p4", "spray.p4" if name == "fabric" else "mine.p4"
     )

@@ -135,12 +135,16 @@ def test_a_build_runs_only_while_it_is_newer_than_its_source(exercise, virtual):
     os.utime("lab/build/wall.json", (0, 0))
     run = exercise()
     assert (
-        run.summary["programs"] == virtual(run.folder).summary["programs"] == [find_program("fabric").digest]
+        run.summary["programs"]
+        == virtual(run.folder).summary["programs"]
+        == [find_program("lab/wall.p4").digest]
     )
 
 
 def test_a_solution_takes_the_place_of_the_exercises_program(exercise):
-    assert exercise(p4="lab/solution/wall.p4").summary["programs"] == [find_program("spray").digest]
+    assert exercise(p4="lab/solution/wall.p4").summary["programs"] == [
+        find_program("lab/solution/wall.p4").digest
+    ]
 
 
 @pytest.mark.parametrize("module", ["random", "numpy.random"])

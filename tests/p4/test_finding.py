@@ -8,12 +8,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from testbed.program import precompiled
 
 from testbed.base import locations
 from testbed.base.errors import InputError
-from testbed.p4.finding import find_program
-from testbed.p4.frontend import pairs
+from testbed.cli.main import main
+from testbed.p4.finding import AS_BUNDLED, find_program
 from testbed.p4.frontend.sources import read_sources
 from tests.damage import damaged
 
@@ -39,11 +38,6 @@ pathlib.Path(sys.argv[sys.argv.index("--p4runtime-files") + 1]).write_bytes(info
 
 
 @pytest.fixture
-def no_compiler(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-
-@pytest.fixture
 def calls(tmp_path, monkeypatch):
     (tmp_path / "p4c.py").write_text(FAKE_P4C)
     monkeypatch.setenv("P4C", f"{sys.executable} {tmp_path / 'p4c.py'}")
@@ -53,36 +47,45 @@ def calls(tmp_path, monkeypatch):
 
 @pytest.fixture
 def copy(tmp_path):
-    for file in BUNDLED.glob("fabric.*"):
-        shutil.copy(file, tmp_path)
+    shutil.copy(BUNDLED / "fabric.p4", tmp_path)
+    assert main(["compile", str(tmp_path / "fabric.p4"), "--compiler", "embedded"]) == 0
     return tmp_path / "fabric.p4"
 
 
-@pytest.mark.parametrize("source", precompiled(), ids=lambda path: path.name)
-def test_committed_pairs_are_fresh_and_name_no_folder(source):
-    compiled = source.with_suffix(".json")
-    assert pairs.is_fresh(compiled, read_sources(source).key), "run: python -m testbed.program"
-    assert '"filename":"/' not in compiled.read_text()
+def test_the_keys_of_the_bundled_programs_are_known():
+    assert {
+        name: read_sources(path).key for name, path in locations.presets("p4src", ".p4").items()
+    } == AS_BUNDLED
 
 
 @pytest.mark.parametrize("name", ["fabric", "HPCC", "flowlet", "spray"])
-def test_bundled_programs_need_no_compiler(name, no_compiler):
+def test_bundled_programs_do_not_wait_for_p4c(name, monkeypatch):
+    monkeypatch.setenv("P4C", "false")
     found = pickle.loads(pickle.dumps(find_program(name)))
-    assert (found.name, found.level) == (name.lower(), 1)
-    assert found.has_port_counters and found.has_control_priority
+    assert (found.name, found.level, found.compiler, found.notes) == (name.lower(), 1, "embedded", ())
+    assert found.has_port_counters and found.has_control_priority and found.is_default == (name == "fabric")
 
 
-def test_a_pair_stays_fresh_when_moved_or_given_windows_line_ends(copy, no_compiler):
-    for file in copy.parent.glob("fabric.*"):
-        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+def test_an_edited_bundled_program_is_the_users_own(bundled_copy, calls):
+    with (bundled_copy / "p4src" / "fabric.p4").open("a") as file:
+        file.write("// changed\n")
+    found = find_program("fabric")
+    assert (found.compiler, found.is_default, len(calls())) == ("p4c", False, 1)
+
+
+def test_windows_line_ends_change_nothing(copy):
+    copy.write_bytes(b"\xef\xbb\xbf" + copy.read_bytes().replace(b"\n", b"\r\n"))
     assert find_program(str(copy)).json == find_program("fabric").json
 
 
-def test_an_edited_program_without_a_compiler_says_how_to_get_one(copy, no_compiler):
+def test_a_pair_that_is_older_than_its_source_says_so(copy):
     copy.write_text(copy.read_text() + "// changed\n")
-    with pytest.raises(InputError, match=r"(?s)needs compiling.*p4lang-p4c.*P4C=.*JSON"):
-        find_program(str(copy))
     assert "was compiled before" in find_program(str(copy.with_suffix(".json"))).notes[0].text
+
+
+def test_a_warning_is_given_each_time(copy):
+    copy.write_text(copy.read_text().replace("UpdateChecksum()", "VerifyNothing()"))
+    assert [len(find_program(str(copy)).notes) for _ in range(2)] == [1, 1]
 
 
 def test_the_cache_follows_the_content_of_nested_includes(tmp_path, calls):
@@ -114,7 +117,7 @@ def test_a_compiler_that_is_not_there_is_named(copy, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", [".p4info.txtpb", ".p4.p4info.txtpb", ".p4.p4info.txt"])
-def test_a_compiled_program_is_read_with_its_p4info(tmp_path, ending, no_compiler):
+def test_a_compiled_program_is_read_with_its_p4info(tmp_path, ending):
     shutil.copy(DATA / "tutorial.json", tmp_path / "x.json")
     newer = (DATA / "tutorial.p4info.txtpb").read_text().replace("size:", "a_later_field { id: 1 } size:")
     (tmp_path / f"x{ending}").write_text(newer)
@@ -122,7 +125,7 @@ def test_a_compiled_program_is_read_with_its_p4info(tmp_path, ending, no_compile
     assert (found.level, found.has_port_counters, found.has_control_priority) == (2, False, False)
 
 
-def test_a_tutorials_unbuilt_json_means_its_source(copy, no_compiler):
+def test_a_tutorials_unbuilt_json_means_its_source(copy):
     assert find_program(str(copy.parent / "build" / "fabric.json")).name == "fabric.p4"
 
 
@@ -130,7 +133,7 @@ def test_a_tutorials_unbuilt_json_means_its_source(copy, no_compiler):
     ("ending", "change", "message"),
     [
         (".json", lambda text: text[:5000], "is not valid JSON"),
-        (".json", lambda text: "[1]", "is not a program that p4c compiled"),
+        (".json", lambda text: "[1]", "is not a program that was compiled"),
         (".json", lambda text: (DATA / "tutorial.json").read_text(), "lacks the table testbed."),
         (".p4info.txtpb", lambda text: text[:300], "is not P4Info"),
         (".p4info.txtpb", lambda text: "", "is incomplete"),

@@ -21,6 +21,8 @@ from testbed.p4.frontend.output import Output
 from testbed.p4.frontend.sources import FLAGS, Sources, include_folder, short_name
 from testbed.p4.frontend.staging import stage
 
+PROGRAMS = ("p4c-bm2-ss", "p4c")
+
 _TIMEOUT_S = 600
 _HOW_TO_GET = """\
   - use --compiler embedded;
@@ -30,7 +32,7 @@ _HOW_TO_GET = """\
 
 def command() -> str | None:
     """The shell command that runs p4c: $P4C, or else the first compiler on PATH."""
-    return os.environ.get("P4C", "").strip() or next(filter(shutil.which, ("p4c-bm2-ss", "p4c")), None)
+    return os.environ.get("P4C", "").strip() or next(filter(shutil.which, PROGRAMS), None)
 
 
 def has_preprocessor_flags() -> bool:

@@ -13,10 +13,11 @@ from testbed.base import locations
 from testbed.engine import build
 from testbed.p4 import cgen
 from testbed.p4.cgen.translate import translate
+from testbed.p4.finding import find_program
 from testbed.stf import runner, script
 from tests.p4.cgen.vectors import FOLDER, PROGRAMS
 
-BUNDLED = locations.presets("p4src", ".json")
+BUNDLED = locations.presets("p4src", ".p4")
 
 
 @pytest.mark.parametrize("switch", ["embedded", "traced", pytest.param("bmv2", marks=pytest.mark.bmv2)])
@@ -36,7 +37,7 @@ def test_a_switch_sends_and_counts_what_was_recorded_from_bmv2(name, switch):
 @pytest.mark.bmv2
 @pytest.mark.parametrize("name", BUNDLED)
 def test_random_packets_fare_the_same_on_both_switches(name):
-    assert conformance.check_random(BUNDLED[name].read_bytes(), 200) == (conformance.SAME, "")
+    assert conformance.check_random(find_program(name).json, 200) == (conformance.SAME, "")
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

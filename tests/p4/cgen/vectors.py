@@ -1,20 +1,20 @@
 """Records what real BMv2 does with each program's packets, as STF files that CI replays without BMv2.
 
-After changing a program: python -m tests.codegen.vectors
+The JSON files are p4c's. After changing a program, run
+testbed compile X.p4 --compiler p4c -o tests/p4/cgen/programs
+and then python -m tests.p4.cgen.vectors
 """
 
 import re
 from pathlib import Path
 
 from benchmarks.random_packets import random_test
-from testbed.base import locations
 from testbed.p4 import cgen
 from testbed.stf import runner, script
 
 FOLDER = Path(__file__).parent / "programs"
 FEATURES = {"arithmetic": 40, "parsing": 150, "tables": 80, "externs": 50, "replication": 100}  # packets
-PROGRAMS = {name: FOLDER / f"{name}.json" for name in FEATURES}
-PROGRAMS["fabric"] = locations.bundled("p4src") / "fabric.json"
+PROGRAMS = {name: FOLDER / f"{name}.json" for name in (*FEATURES, "fabric")}
 
 # A meter that never refills does not depend on the clock.
 METERS = {

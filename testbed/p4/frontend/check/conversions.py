@@ -11,7 +11,7 @@ from testbed.p4.frontend.spans import CompileError, Span
 
 def described(value: Expression) -> str:
     """The start of a sentence about a value of the wrong type."""
-    return f"{quote(value.at.text)} is {value.type}"
+    return f"{value.at.text if value.type == ty.STRING else quote(value.at.text)} is {value.type}"
 
 
 def plain(value: Expression) -> Expression:
@@ -23,8 +23,14 @@ def plain(value: Expression) -> Expression:
 
 def coerce(value: Expression, wanted: ty.Type) -> Expression:
     """The value as the wanted type, with no cast written."""
-    if isinstance(value, Aggregate) and ty.has_parts(wanted) and _is_untyped(value.type):
+    if isinstance(value, Aggregate) and is_untyped(value) and ty.has_parts(wanted):
         return _initializer(value, wanted)
+    if isinstance(value, tree.Conditional) and is_untyped(value):
+        return fold.conditional(
+            value.at, value.condition, coerce(value.if_true, wanted), coerce(value.if_false, wanted)
+        )
+    if wanted == ty.INTEGER and isinstance(value, tree.Literal) and isinstance(value.type, ty.Bits):
+        return fold.integer(value.at, value.value)
     if value.type == wanted or _implements(value.type, wanted):
         return value
     if isinstance(wanted, ty.Bits) and plain(value).type in (ty.INTEGER, wanted):
@@ -36,7 +42,14 @@ def coerce(value: Expression, wanted: ty.Type) -> Expression:
     raise CompileError(value.at, f"{described(value)}, and {wanted} is needed here.{_way_out(value, wanted)}")
 
 
-def _is_untyped(type_: ty.Type) -> bool:
+def is_untyped(value: Expression) -> bool:
+    """Whether it is a list in braces, or a choice of them, that has not met a declared type yet."""
+    if isinstance(value, tree.Conditional):
+        return is_untyped(value.if_true) and is_untyped(value.if_false)
+    return isinstance(value, Aggregate) and _is_anonymous(value.type)
+
+
+def _is_anonymous(type_: ty.Type) -> bool:
     return isinstance(type_, ty.Tuple) or (isinstance(type_, ty.Struct) and not type_.name)
 
 
@@ -72,7 +85,7 @@ def _initializer(value: Aggregate, wanted: ty.Type) -> Expression:
         items += [dots] * (len(parts) - len(items))
     if len(items) != len(parts):
         raise CompileError(
-            value.at, f"{wanted} has {len(parts)} fields or elements, and this has {len(items)}."
+            value.at, f"{wanted} needs one value for each part: {len(parts)}, not {len(items)}."
         )
     return Aggregate(value.at, wanted, tuple(map(coerce, items, parts)))
 
@@ -179,6 +192,6 @@ def infer(pattern: ty.Type, have: ty.Type, bindings: dict[ty.TypeVariable, ty.Ty
 
 def is_concrete(type_: ty.Type) -> bool:
     """Whether it says all about a value, as the type of `1` or of `{ 1, 2 }` does not."""
-    if _is_untyped(type_):
+    if _is_anonymous(type_):
         return all(map(is_concrete, type_.parts))
     return type_ not in (ty.INTEGER, ty.DONT_CARE, ty.DOTS, ty.INVALID, ty.SET, ty.VOID)

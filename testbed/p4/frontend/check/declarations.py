@@ -368,7 +368,7 @@ def _block(node: nodes.ParserOrControl, scope: Scope) -> None:
     block.methods.append(tree.Signature("apply", at, notes, (), _parameters(node.parameters, outer), ty.VOID))
     parameters = _parameters(node.constructor_parameters or (), outer, of_constructor=True)
     block.constructors.append(tree.Signature(name, at, notes, (), parameters, ty.VOID))
-    inner, last = outer.inner(), nodes.State if kind == "parser" else nodes.Apply
+    inner, last = outer.inner(holds_locals=True), nodes.State if kind == "parser" else nodes.Apply
     count = next((n for n, item in enumerate(node.items) if isinstance(item, last)), len(node.items))
     for item in node.items[:count]:
         _local(item, block, inner)

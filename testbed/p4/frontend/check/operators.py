@@ -5,7 +5,7 @@ from __future__ import annotations
 from testbed.base.errors import quote
 from testbed.p4.frontend.check import fold, tree
 from testbed.p4.frontend.check import types as ty
-from testbed.p4.frontend.check.conversions import coerce, described, is_concrete, plain
+from testbed.p4.frontend.check.conversions import coerce, described, is_concrete, is_untyped, plain
 from testbed.p4.frontend.check.tree import Expression, Literal
 from testbed.p4.frontend.spans import CompileError, Span
 
@@ -33,9 +33,7 @@ def _alike(at: Span, operator: str, left: Expression, right: Expression) -> tupl
                 at,
                 f"{operator} needs one type on both sides, and has {left.type} and {right.type}. Cast one.",
             )
-        if not is_concrete(left.type) or (
-            isinstance(left, tree.Aggregate) and isinstance(right.type, ty.Named)
-        ):
+        if not is_concrete(left.type) or (is_untyped(left) and isinstance(right.type, ty.Named)):
             return coerce(left, right.type), right
     return left, coerce(right, left.type)
 
@@ -91,7 +89,9 @@ def _shift(amount: Expression, operator: str) -> Expression:
 
 def conditional(at: Span, condition: Expression, if_true: Expression, if_false: Expression) -> Expression:
     condition = coerce(condition, ty.BOOL)
-    if not isinstance(condition, Literal):
+    if is_untyped(if_true) and is_untyped(if_false):
+        pass  # two lists, which get their type from where they are used
+    elif not isinstance(condition, Literal):
         if if_true.type == if_false.type == ty.INTEGER:
             raise CompileError(at, "neither choice of this ?: has a width. Give one, as in c ? 8w1 : 0.")
         if_true, if_false = _alike(at, "?:", if_true, if_false)
@@ -141,9 +141,8 @@ def keyset(value: Expression, key: ty.Type) -> Expression:
         raise CompileError(value.at, f"{quote(value.at.text)} must be a constant, to be matched against.")
     if value.type == ty.DONT_CARE:
         return value
-    if isinstance(key, ty.Enum) and key.underlying:
-        key = key.underlying
     if isinstance(value, tree.Binary) and value.type == ty.SET:
+        key = key.underlying or key if isinstance(key, ty.Enum) else key
         return tree.Binary(
             value.at, ty.SET, value.operator, coerce(value.left, key), coerce(value.right, key)
         )

@@ -44,9 +44,10 @@ class Scope:
     block: tree.Block | None = None
     returns: ty.Type = ty.VOID
     in_loop: bool = False
+    holds_locals: bool = False  # those of a parser or a control, which alone may hide a parameter
 
     def inner(self, **changes: Any) -> Scope:
-        return replace(self, parent=self, names={}, **changes)
+        return replace(self, parent=self, names={}, **{"holds_locals": False, **changes})
 
     def outwards(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -63,7 +64,12 @@ class Scope:
             raise CompileError(name.at, f"{quote(name.text)} is declared twice. Rename one.")
         hidden = self.get(name)
         is_parameter = isinstance(symbol, tree.Variable) and symbol.is_parameter
-        if isinstance(hidden, tree.Variable) and hidden.is_parameter and not is_parameter:
+        if (
+            isinstance(hidden, tree.Variable)
+            and hidden.is_parameter
+            and not is_parameter
+            and not self.holds_locals
+        ):
             raise CompileError(name.at, f"{quote(name.text)} hides the parameter of that name. Rename one.")
         self.names[name.text] = symbol
 
@@ -91,6 +97,8 @@ class Scope:
         hint = suggest(name.text, [*known, *(_WORDS_FOR_TYPES if what == "type" else ("true", "false"))])
         if name.text in _NEED_INCLUDES:
             hint = " Start the program with #include <v1model.p4>."
+        elif name.text == "list":
+            hint = " The embedded compiler does not support list types, which nothing in v1model takes."
         elif not hint.endswith("?"):
             hint = " Declare it before this line."
         return CompileError(name.at, f"the {what} {quote(name.text)} is not declared.{hint}")

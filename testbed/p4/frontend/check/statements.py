@@ -9,7 +9,7 @@ from testbed.p4.frontend.check import operators, tree
 from testbed.p4.frontend.check import types as ty
 from testbed.p4.frontend.check.annotations import read_annotations
 from testbed.p4.frontend.check.calls import require_writable
-from testbed.p4.frontend.check.conversions import coerce, described
+from testbed.p4.frontend.check.conversions import coerce, described, plain
 from testbed.p4.frontend.check.expressions import applied_table, data_type, expression, type_of
 from testbed.p4.frontend.check.scope import Scope
 from testbed.p4.frontend.check.tree import Body, Expression
@@ -154,11 +154,7 @@ def _switch(node: nodes.Switch, scope: Scope) -> tree.Switch:
     if isinstance(node.subject, nodes.Member) and node.subject.name.text == "action_run":
         applied = applied_table(node.subject.base, scope)
     subject = applied or expression(node.subject, scope)
-    if (
-        not applied
-        and not isinstance(subject.type, ty.Bits | ty.Enum)
-        and subject.type not in (ty.INTEGER, ty.ERROR)
-    ):
+    if not applied and not isinstance(subject.type, ty.Bits | ty.Enum) and subject.type != ty.INTEGER:
         raise CompileError(
             subject.at, f"{described(subject)}, and a switch needs a number or an enum. Use if."
         )
@@ -211,7 +207,7 @@ def transition(node: nodes.Transition | nodes.Select, scope: Scope, states: Coll
 
     if isinstance(node, nodes.Transition):
         return tree.Select(node.at, (), (tree.SelectCase(node.at, (), state(node.state)),))
-    keys = _flattened(expression(key, scope) for key in node.keys)
+    keys = list(map(plain, _flattened(expression(key, scope) for key in node.keys)))
     for key in keys:
         if not isinstance(key.type, ty.Bits | ty.Enum) and key.type != ty.BOOL:
             raise CompileError(key.at, f"{described(key)}, and select needs bits, a bool or an enum.")
@@ -239,7 +235,5 @@ def keysets(node: nodes.Node, keys: list[ty.Type], scope: Scope) -> tuple[Expres
                 raise CompileError(node.at, f"this set holds {element}, which is not the type of the select.")
             return tuple(sets)
     if len(sets) != len(keys):
-        raise CompileError(
-            node.at, f"there are {len(keys)} keys, and this has {len(sets)} values. Give one each."
-        )
+        raise CompileError(node.at, f"this needs one value for each key: {len(keys)}, not {len(sets)}.")
     return tuple(map(operators.keyset, sets, keys))

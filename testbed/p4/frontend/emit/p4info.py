@@ -21,8 +21,6 @@ def p4info(program: flat.Program) -> Message:
     _package(info.pkg_info, program.source.main.variable.annotations)
     symbols = list(_symbols(program))
     assign_ids(symbols)
-    if any(each.kind not in ("actions", "value_sets", "action_profiles") for each in symbols):
-        info.type_info.SetInParent()  # as p4c does, though it may stay empty
     writer = _Writer(program, symbols, TypeInfo(info.type_info, program.source.errors))
     for symbol in symbols:
         if not symbol.annotations.get("hidden"):

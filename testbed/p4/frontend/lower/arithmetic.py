@@ -27,14 +27,20 @@ def binary(at: Span, type_: ty.Type, operator: str, left: Expression, right: Exp
         if operator == "/":
             return fold.binary(at, type_, ">>", left, fold.integer(at, right.value.bit_length() - 1))
         return fold.binary(at, type_, "&", left, fold.literal(at, type_, right.value - 1))
+    if operator == "++" and any(_has_other_sign(side, type_) for side in (left, right)):
+        raise CompileError(at, "p4c cannot join a signed and an unsigned value for BMv2. Cast one.")
     if operator in ("<<", ">>"):
         if isinstance(right, Literal) and right.value == 0:
             return left
-        check_shift(right)
+        _check_shift(right)
     return result
 
 
-def check_shift(amount: Expression) -> None:
+def _has_other_sign(value: Expression, type_: ty.Type) -> bool:
+    return not isinstance(value, Literal) and ty.bits_of(value.type).signed != ty.bits_of(type_).signed
+
+
+def _check_shift(amount: Expression) -> None:
     bits = ty.representation(amount.type)
     if bits.width > _SHIFT_BITS if bits else number(amount) > 2**_SHIFT_BITS:
         raise CompileError(

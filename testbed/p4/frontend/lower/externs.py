@@ -109,7 +109,9 @@ class Externs:
                 self._flow.add(at, "advance", size)
             case "lookahead", []:
                 width = ty.size_in_bits(call.type, most=True) or 0
-                return _unpacked(call.type, self._storage.copy(flat.Lookahead(at, ty.Bits(width))), width)
+                value = _unpacked(call.type, self._storage.copy(flat.Lookahead(at, ty.Bits(width))), width)
+                # p4c makes a real header of it, which BMv2 then counts in packet_length.
+                return self._storage.copy(value) if isinstance(call.type, ty.Header) else value
             case "emit", [flat.Header() as header]:
                 self.emitted.append(header)
                 self._flow.add(at, "emit", header)
@@ -131,7 +133,8 @@ class Externs:
             case "random", [result, low, high]:
                 self._write(at, "modify_field_rng_uniform", 0, result, low, high)
             case "hash", [result, algorithm, base, data, modulus]:
-                inputs = tuple(map(self._storage.in_field, _listed(data)))
+                # Copies, as in p4c: BMv2 would leave out the fields of an invalid header.
+                inputs = tuple(map(self._storage.copy, _listed(data)))
                 calculation = flat.Calculation(_member(call, algorithm, "HashAlgorithm"), inputs)
                 op = "modify_field_with_hash_based_offset"
                 self._write(at, op, 0, result, _scalar(base), calculation, _scalar(modulus))
@@ -179,7 +182,8 @@ class Externs:
             raise CompileError(call.at, f"a digest is a struct or a list, and this is the header {type_}.")
         name = type_.control_plane_name if isinstance(type_, ty.Struct) else ""
         name = name or self._unnamed_digests.setdefault(call.at, f"digest_{len(self._unnamed_digests)}")
-        return flat.Digest(name, type_, tuple(map(self._storage.in_field, scalars(data))))
+        # Copies, since BMv2 reads a digest's fields only when ingress ends.
+        return flat.Digest(name, type_, tuple(map(self._storage.copy, scalars(data))))
 
 
 def _scalar(value: Expression) -> Expression:

@@ -6,34 +6,19 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from testbed.p4.frontend.check import fold, tree
 from testbed.p4.frontend.check import types as ty
 from testbed.p4.frontend.check.tree import Expression, Variable
 from testbed.p4.frontend.lower import arithmetic, flat, matches, tables
-from testbed.p4.frontend.lower.externs import PARSER, Externs, Object
+from testbed.p4.frontend.lower.externs import PARSER, UPDATE, VERIFY, Externs, Object
 from testbed.p4.frontend.lower.flat import Block
 from testbed.p4.frontend.lower.flow import Flow
-from testbed.p4.frontend.lower.storage import Storage, is_plain_field, overlap
+from testbed.p4.frontend.lower.frames import BlockReference, CopyOut, EarlyRead, Frame
+from testbed.p4.frontend.lower.storage import Storage, is_plain_field
 from testbed.p4.frontend.lower.values import Evaluator
 from testbed.p4.frontend.spans import CompileError, Span, unsupported
-
-
-@dataclass(eq=False)
-class Frame:
-    """One instance of a parser or a control, or the top level."""
-
-    name: str
-    block: tree.Block | None
-    values: dict[Variable, Expression] = field(default_factory=dict)
-    places: dict[Variable, Expression] = field(default_factory=dict)  # storage, which its applications share
-    tables: dict[tree.Table, tuple[flat.Table, list[Expression]]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class BlockReference(Expression):
-    frame: Frame
 
 
 @dataclass(frozen=True)
@@ -41,7 +26,7 @@ class _Context:
     """What the statements at hand refer to, and where their jumps lead."""
 
     frame: Frame
-    copies: tuple[tuple[Expression, Expression], ...] = ()  # out of the open calls, for an exit to make
+    copies: tuple[CopyOut, ...] = ()  # out of the open calls, for an exit to make
     after: Block | None = None  # a return
     result: Expression | None = None
     loop: tuple[Block, Block] | None = None  # break, continue
@@ -54,7 +39,7 @@ class Inliner(Evaluator):
         self.externs = Externs(flow, storage)
         self.instances: list[flat.Instance] = []
         self.blocks: list[tree.Block] = []
-        self._top = Frame("", None)
+        self._top = Frame("", None, storage)
         self._context = _Context(self._top)
 
     @contextmanager
@@ -96,7 +81,7 @@ class Inliner(Evaluator):
             self.instances.append(flat.Instance(name, node.type, numbers, annotations, node.at))
             return Object(node.at, node.type, self.instances[-1])
         self.flow.spend(node.at, 10)
-        frame = Frame(name, block, values)
+        frame = Frame(name, block, self.storage, values)
         self.blocks.append(block)
         with self._within(_Context(frame)):
             used = {
@@ -123,11 +108,8 @@ class Inliner(Evaluator):
             self._header_call(node, receiver, list(values.values()))
         elif isinstance(receiver, BlockReference):
             # The receiver may be known by a control's or a parser's type, which has parameters of its own.
-            assert receiver.frame.block
-            own = dict(zip(node.callee.parameters, receiver.frame.block.methods[0].parameters, strict=True))
-            self.apply(
-                node.at, receiver.frame, {own[parameter]: value for parameter, value in values.items()}
-            )
+            own = dict(zip(node.callee.parameters, receiver.frame.parameters, strict=True))
+            self.apply(node.at, receiver.frame, {own[each]: value for each, value in values.items()})
         elif isinstance(node.callee, tree.Action) and not self._context.in_action:
             with self._action(node.callee, ()) as action:
                 self._inline(node.at, node.callee, values)
@@ -138,7 +120,7 @@ class Inliner(Evaluator):
         elif isinstance(node.callee, tree.Routine):
             result = self._inline(node.at, node.callee, values)
         else:
-            if any(isinstance(value, _EarlyRead) for value in values.values()):
+            if any(isinstance(value, EarlyRead) for value in values.values()):
                 raise unsupported(node.at, "a call in the arguments that follow an extern's inout argument")
             result = self.externs.call(
                 node, receiver, [values[p] for p in node.callee.parameters if p in values]
@@ -156,7 +138,7 @@ class Inliner(Evaluator):
                 later.has_effects for later in arguments[position + 1 :]
             ):
                 early = self.storage.snapshot(value)
-                value = _EarlyRead(value.at, value.type, value, early) if parameter.is_written else early
+                value = EarlyRead(value.at, value.type, value, early) if parameter.is_written else early
             values[parameter] = value
         return values
 
@@ -172,51 +154,9 @@ class Inliner(Evaluator):
         if header and not isinstance(header, tree.Aggregate):
             self.flow.add(node.at, ops[node.callee.name], header, *values)
 
-    def _bind(
-        self,
-        at: Span,
-        frame: Frame,
-        values: dict[Variable, Expression],
-        shared: Sequence[Expression],
-        keep: bool,
-    ) -> tuple[tuple[Expression, Expression], ...]:
-        """Copies in, and returns what to copy out. Where no one could tell, a parameter is its argument.
-
-        `shared` is the storage that the callee can reach by other names.
-        """
-        copies, stale = [], []
-        for parameter, value in values.items():
-            others = [
-                v for p, v in values.items() if p is not parameter and (p.is_written or parameter.is_written)
-            ]
-            if _can_stand_in(value) and not any(overlap(value, other) for other in (*others, *shared)):
-                place = value
-            else:
-                place = self._place(frame, parameter, value.type, keep)
-                target, early = (
-                    (value.target, value.value) if isinstance(value, _EarlyRead) else (value, value)
-                )
-                if parameter.direction != "out":
-                    self.storage.assign(at, place, early)
-                copies += [(target, place)] * parameter.is_written
-            frame.values[parameter] = place
-            stale += [place] * (parameter.direction == "out")
-        for place in stale:
-            self.storage.invalidate(at, place)
-        return tuple(copies)
-
-    def _place(self, frame: Frame, variable: Variable, type_: ty.Type, keep: bool) -> Expression:
-        if not keep or variable not in frame.places:
-            frame.places[variable] = self.storage.allocate(variable.at, type_, variable.name)
-        return frame.places[variable]
-
     @contextmanager
     def _calling(
-        self,
-        at: Span,
-        frame: Frame,
-        copies: tuple[tuple[Expression, Expression], ...],
-        result: Expression | None,
+        self, at: Span, frame: Frame, copies: tuple[CopyOut, ...], result: Expression | None
     ) -> Iterator[Block]:
         after = Block()
         context = _Context(frame, copies + self._context.copies, after, result, None, self._context.in_action)
@@ -230,9 +170,7 @@ class Inliner(Evaluator):
         self, at: Span, routine: tree.Routine, values: dict[Variable, Expression]
     ) -> Expression | None:
         frame = self._context.frame
-        outer = {*frame.block.methods[0].parameters, *_declared(frame.block.body)} if frame.block else set()
-        shared = [frame.values[each] for each in routine.variables & outer if each in frame.values]
-        copies = self._bind(at, frame, values, shared, keep=False)
+        copies = frame.copy_in(at, values, routine)
         result = self.storage.allocate(at, routine.returns) if routine.returns != ty.VOID else None
         with self._calling(at, frame, copies, result):
             self.statements(routine.body)
@@ -251,7 +189,7 @@ class Inliner(Evaluator):
         """Inlines a parser or a control."""
         assert frame.block
         frame.values.update(values)
-        copies = () if is_top else self._bind(at, frame, values, (), keep=True)
+        copies = () if is_top else frame.copy_in(at, values)
         with self._calling(at, frame, copies, None) as after:
             self.statements(frame.block.body)
             prefix = "" if is_top else frame.name.partition(".")[2] + "."
@@ -270,8 +208,7 @@ class Inliner(Evaluator):
 
     def table(self, declaration: tree.Table) -> flat.Table:
         frame = self._context.frame
-        assert frame.block
-        arguments = [frame.values[each] for each in frame.block.methods[0].parameters]
+        arguments = [frame.values[each] for each in frame.parameters]
         keys = self.values([key.value for key in declaration.keys])
         if declaration not in frame.tables:
             actions = [self._listed_action(each) for each in declaration.actions]
@@ -325,11 +262,12 @@ class Inliner(Evaluator):
         at, context = node.at, self._context
         self.flow.spend(at)
         match node:
+            case tree.Declare(value=Expression() as initial) if self.externs.stage in (VERIFY, UPDATE):
+                # Nothing can be assigned in these blocks, so a variable is only a name for its value.
+                context.frame.values[node.variable] = self.value(initial)
             case tree.Declare(variable=variable):
                 value = self.value(node.value) if node.value else None
-                place = context.frame.values[variable] = self._place(
-                    context.frame, variable, variable.type, True
-                )
+                place = context.frame.values[variable] = context.frame.place(variable)
                 if value:
                     self.storage.assign(at, place, value)
                 else:
@@ -337,17 +275,11 @@ class Inliner(Evaluator):
             case tree.Assign(operator=None):
                 self.storage.assign(at, self.value(node.target), self.value(node.value))
             case tree.Assign(operator=str(operator)):
-                target = self.value(node.target)
-                old = self.storage.snapshot(target) if node.value.has_effects else target
-                self.storage.assign(
-                    at, target, arithmetic.binary(at, target.type, operator, old, self.value(node.value))
-                )
+                # As in p4c, the target is read after any call on the right.
+                target, value = self.value(node.target), self.value(node.value)
+                self.storage.assign(at, target, arithmetic.binary(at, target.type, operator, target, value))
             case tree.Evaluate(call=tree.TableApply(table=table)):
                 self._run(self.table(table), at)
-            case tree.Evaluate(
-                call=tree.Call(callee=tree.Signature(name="lookahead"), receiver=tree.Expression())
-            ):
-                pass
             case tree.Evaluate():
                 self.value(node.call)
             case tree.If(condition=tree.Literal(value=truth)):
@@ -437,30 +369,8 @@ class Inliner(Evaluator):
             self.flow.finish(flat.Select(tuple(keys), tuple(cases), node.at), *successors)
 
 
-@dataclass(frozen=True)
-class _EarlyRead(Expression):
-    """An inout argument whose value was read before the later arguments were evaluated."""
-
-    target: Expression
-    value: Expression
-
-
-def _can_stand_in(value: Expression) -> bool:
-    """Whether it is a constant or plain storage, and so costs nothing to name again."""
-    if isinstance(value, tree.Aggregate):
-        return all(map(_can_stand_in, value.items))
-    if isinstance(value, flat.Cursor):
-        return value.name == "next"
-    computed = tree.Slice, tree.Unary, tree.Binary, tree.Cast, tree.Conditional, tree.Index, _EarlyRead
-    return is_plain_field(value) or not isinstance(value, (*computed, flat.Field, tree.IsValid))
-
-
 def _is_selectable(key: Expression) -> bool:
     return is_plain_field(key) or (isinstance(key, flat.Field) and isinstance(key.header, flat.Cursor))
-
-
-def _declared(body: tree.Body) -> Iterator[Variable]:
-    return (node.variable for node in body if isinstance(node, tree.Declare))
 
 
 def _all_code(block: tree.Block) -> list[tree.Node]:

@@ -11,7 +11,8 @@ from testbed.p4.frontend.check.tree import Expression
 from testbed.p4.frontend.lower import flat
 from testbed.p4.frontend.lower.externs import DEPARSER, EGRESS, INGRESS, PARSER, UPDATE, VERIFY
 from testbed.p4.frontend.lower.flow import Flow
-from testbed.p4.frontend.lower.inline import BlockReference, Inliner
+from testbed.p4.frontend.lower.frames import BlockReference
+from testbed.p4.frontend.lower.inline import Inliner
 from testbed.p4.frontend.lower.storage import Storage, parts
 from testbed.p4.frontend.spans import CompileError, unsupported
 
@@ -51,9 +52,8 @@ def lower(source: tree.Program) -> flat.Program:
     arguments = {PARSER: [packet, *usual], DEPARSER: [packet, headers]}
     code = {}
     for stage, block in zip(_STAGES, blocks, strict=True):
-        assert block.frame.block
         inliner.externs.stage = stage
-        values = dict(zip(block.frame.block.methods[0].parameters, arguments.get(stage, usual), strict=False))
+        values = dict(zip(block.frame.parameters, arguments.get(stage, usual), strict=False))
         with flow.apart() as code[stage]:
             inliner.apply(block.at, block.frame, values, is_top=True)
     _require_only(
@@ -101,8 +101,7 @@ def _top_block(node: Expression, inliner: Inliner) -> BlockReference:
 
 def _shared_values(parser: BlockReference, storage: Storage) -> list[Expression]:
     """The packet, its headers, the program's metadata and the standard metadata."""
-    assert parser.frame.block
-    packet, headers, metadata, standard = parser.frame.block.methods[0].parameters
+    packet, headers, metadata, standard = parser.frame.parameters
     for parameter in (headers, metadata, standard):
         if not isinstance(parameter.type, ty.Struct):
             raise CompileError(parameter.at, f"BMv2 needs a struct here, and {parameter.type} is not one.")

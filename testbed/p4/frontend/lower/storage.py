@@ -44,6 +44,8 @@ class Storage:
         return scalars[-1]
 
     def header(self, at: Span, type_: ty.Composite, name: str) -> flat.Header:
+        if isinstance(type_, ty.Header) and ty.size_in_bits(type_, most=False) is None:
+            raise CompileError(at, f"the header {type_} holds a type that has no form on the wire.")
         header = flat.Header(at, type_, self._names.fresh(name))
         self.layouts[header] = [each for each in scalars(header) if isinstance(each, flat.Field)]
         bits = ty.size_in_bits(type_, most=False) or 0
@@ -94,6 +96,10 @@ class Storage:
             value = self.snapshot(value)
         add = functools.partial(self._flow.add, at)
         match target:
+            case tree.Slice(base=Expression(type=ty.Bits(signed=True))):
+                raise CompileError(
+                    at, "p4c cannot write to a slice of a signed value. Use a variable of bit<>."
+                )
             case tree.Slice():
                 self.assign(at, target.base, _with_slice(at, target, value))
             case flat.Field(type=ty.Varbit()):

@@ -59,6 +59,7 @@ def table(
         result.entries.append(
             flat.Entry(found, call(entry.call), position + 1 if priority is None else priority, entry.at)
         )
+    _require_distinct(result.entries, declaration)
     for key, value in externs.items():
         assert isinstance(value, Object)
         instance = result.externs[key] = value.instance
@@ -68,6 +69,15 @@ def table(
             )
         instance.table = result
     return result
+
+
+def _require_distinct(entries: list[flat.Entry], declaration: tree.Table) -> None:
+    """p4c lets this pass, and then BMv2 cannot load the program."""
+    seen, has_priorities = set(), any(key.match_kind not in ("exact", "lpm") for key in declaration.keys)
+    for entry in entries:
+        if (identity := (entry.matches, has_priorities and entry.priority)) in seen:
+            raise CompileError(entry.at, "an earlier entry has the same key. Remove one.")
+        seen.add(identity)
 
 
 def _key(declaration: tree.Key, value: Expression, evaluator: Evaluator) -> flat.Key:

@@ -64,15 +64,13 @@ class Evaluator(ABC):
                     raise unsupported(at, f"{node.name} on this stack")
                 return flat.Cursor(at, node.type, stack, node.name)
             case tree.Slice():
-                base = self.value(node.base)
-                base = (
-                    self.storage.snapshot(base)
-                    if node.low.has_effects and not tree.is_writable(node)
-                    else base
-                )
-                low = self.storage.snapshot(self.value(node.low))
-                if not isinstance(low, Literal):
-                    arithmetic.check_shift(low)
+                base, low = self.value(node.base), self.value(node.low)
+                if (
+                    not 0
+                    <= arithmetic.number(low)
+                    <= ty.bits_of(base.type).width - ty.bits_of(node.type).width
+                ):
+                    raise CompileError(at, f"this slice reaches outside its {base.type}.")
                 return fold.slice_(at, ty.bits_of(node.type).width, base, low)
             case tree.Unary():
                 return fold.unary(at, node.operator, self.value(node.operand))

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from testbed.p4.frontend.spans import CompileError, Listing, Span
 
-_BASE_TYPES = {"bit", "int", "varbit", "bool", "string", "void", "error", "match_kind", "tuple", "list"}
+_BASE_TYPES = {"bit", "int", "varbit", "bool", "string", "void", "error", "match_kind", "tuple"}
 _TAKE_WIDTHS = {"bit", "int", "varbit"}
-_TAKE_TYPES = {"tuple", "list", "value_set"}
+_TAKE_TYPES = {"tuple", "value_set"}
 _DECLARE_TYPES = {"header", "header_union", "struct", "parser", "control", "package", "extern"}
 KEYWORDS = {
     *_BASE_TYPES,
@@ -187,7 +187,7 @@ def _is_keyword(tokens: list[Token], position: int, depth: int, table_depth: int
         return False
     match word:
         case "apply":
-            return following[0] == "{"
+            return following[0] in ("{", "ANNOTATION")
         case "state":
             return following == ["NAME", "{"]
         case "type":

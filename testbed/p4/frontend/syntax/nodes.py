@@ -344,6 +344,7 @@ class ParserOrControl(BlockType):
 
 @dataclass
 class Apply(Node):
+    annotations: Annotations
     body: Block
 
 

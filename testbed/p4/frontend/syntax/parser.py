@@ -32,7 +32,7 @@ def parse(listing: Listing) -> tuple[nodes.Node, ...]:
 def parse_annotation(annotation: Token) -> tuple[nodes.Argument, ...]:
     """An annotation's body, as a list of expressions."""
     body = [replace(token) for token in annotation.body[1:-1]]
-    at = annotation.at
+    body, at = body[:-1] if body and body[-1].kind == "," else body, annotation.at
     return (
         _parse(classified([Token("_ANNOTATION_BODY", "", at), *body, Token("END", "", at)])) if body else ()
     )
@@ -80,8 +80,10 @@ def _build(tree: Any, tokens: list[Token]) -> Any:
         case "present":
             return bool(children)
     at = tokens[tree.meta.start_pos].at.through(tokens[tree.meta.end_pos].at)
-    if tree.data in _REFUSED:
-        raise CompileError(at, _REFUSED[tree.data])
+    if tree.data == "for_in":
+        raise CompileError(
+            at, "BMv2 does not support for-in loops. Write for (bit<8> i = 0; i < n; i = i + 1)."
+        )
     return (_BUILDERS.get(tree.data) or getattr(nodes, tree.data.title().replace("_", "")))(at, *children)
 
 
@@ -147,10 +149,6 @@ _BUILDERS: dict[str, Callable[..., nodes.Node]] = {
     "update": lambda at, target, operator, value: nodes.Assignment(at, target, value, operator[:-1]),
     "plain_enum": lambda at, name, members: nodes.Enum(at, None, name, members),
     "constructor": lambda at, name, parameters: nodes.Prototype(at, None, name, (), parameters),
-}
-_REFUSED = {
-    "refused_for_in": "BMv2 does not support for-in loops. Write for (bit<8> i = 0; i < n; i = i + 1).",
-    "refused_list_type": "the embedded compiler does not support list types. Nothing in v1model takes one.",
 }
 
 
