@@ -33,7 +33,8 @@ def compile_listing(listing: Listing, sources: Sources) -> Output:
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
         declarations = parse(listing)
-        end = declarations[-1].at if declarations else Span(listing, len(listing.text), len(listing.text))
+        end = Span(listing, len(listing.text), len(listing.text))
+        end = declarations[-1].at if declarations and not declarations[-1].at.file.is_bundled else end
         program = lower(check(declarations, end))
         info = text_format.MessageToString(p4info(program))
         document = json.dumps(bmv2_json(program, sources.path.name), separators=(",", ":"))

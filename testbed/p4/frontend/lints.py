@@ -18,7 +18,7 @@ _Finding = tuple[Span, str]
 def warnings(program: flat.Program) -> tuple[Note, ...]:
     found = (
         each
-        for lint in (_never_emitted, _never_applied, _stale_checksum, _overflows)
+        for lint in (_never_emitted, _never_applied, _stale_checksum, _overflows, _loops)
         for each in lint(program)
     )
     return tuple(warning(f"{text}\n{at.excerpt()}", at.place) for at, text in dict(found).items())
@@ -92,6 +92,12 @@ def _stale_checksum(program: flat.Program) -> Iterator[_Finding]:
                     "so hosts will drop the packet. Call update_checksum in the fifth block of V1Switch."
                 ),
             )
+
+
+def _loops(program: flat.Program) -> Iterator[_Finding]:
+    for node in tree.walk(*(node for block in program.blocks for node in block.body)):
+        if isinstance(node, tree.Loop):
+            yield node.at, "p4c 1.2.5 gets a loop wrong unless it is in an action. Move it into one."
 
 
 def _overflows(program: flat.Program) -> Iterator[_Finding]:

@@ -31,7 +31,9 @@ register<byte_t>(4) cells;
 action set(byte_t v) { hdr.h.out_ = v; }
 action other() { }
 action copy(in byte_t v) { hdr.h.a = 9; hdr.h.out_ = v; }
-action count() { for (byte_t i = 0; i < 9; i += 1) { if (i == 1) { continue; } if (i > 3) { break; } hdr.h.out_ += i; } }
+action count() {
+    for (byte_t i = 0; i < 9; i += 1) { if (i == 1) { continue; } if (i > 3) { break; } hdr.h.out_ += i; }
+}
 table ranked {
     key = { hdr.h.a: ternary; hdr.h.b[7:4]: range; }
     actions = { set; other; }
@@ -75,11 +77,14 @@ CASES = {
     "switch (chosen.apply().action_run) { set: { hdr.h.out_ = 1; } other: { hdr.h.out_ = 2; } }": 2,
 }
 PARSING = """
-$top parser Sub(packet_in p, out h_t h) { state start { p.extract(h); if (h.a == 1) { h.b = 9; } transition accept; } }
+$top parser Sub(packet_in p, out h_t h) {
+       state start { p.extract(h); if (h.a == 1) { h.b = 9; } transition accept; } }
      error { Odd }
 $start verify(hdr.h.b != 7, error.Odd);
-       transition select(hdr.h.s, packet.lookahead<h_t>().a) { (-2 .. 1, _): more; (_, 1 &&& 1): sub; default: accept; }
-$states state more { packet.extract(hdr.stack.next); transition select(hdr.stack.last.a) { 0: accept; _: more; } }
+       transition select(hdr.h.s, packet.lookahead<h_t>().a) {
+           (-2 .. 1, _): more; (_, 1 &&& 1): sub; default: accept; }
+$states state more { packet.extract(hdr.stack.next);
+                     transition select(hdr.stack.last.a) { 0: accept; _: more; } }
         state sub { Sub.apply(packet, hdr.stack[2]); packet.advance(8); transition accept; }
 $apply hdr.h.out_ = (bit<8>)(bit)(std.parser_error == error.Odd) + ((bit<8>)(bit)hdr.stack[1].isValid() << 1);
 """
@@ -125,7 +130,8 @@ def test_annotations_reach_p4info(tmp_path):
     lines = """
     $top @controller_header("packet_in") header up_t { @id(7) bit<16> port; }
     $locals @brief("Sets x.") action set(@name("value") bit<8> v) { meta.x = v; }
-            @id(5) @name(".routes") @mine(1) table t { key = { hdr.h.a: exact @name("a"); } actions = { set; } }
+            @id(5) @name(".routes") @mine(1)
+            table t { key = { hdr.h.a: exact @name("a"); } actions = { set; } }
     $apply t.apply();
     """
     info = text_format.Parse(compiled(tmp_path, program(lines)).p4info, p4info_pb2.P4Info())

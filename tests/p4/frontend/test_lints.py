@@ -17,9 +17,10 @@ CARELESS = FABRIC.replace("UpdateChecksum()", "VerifyNothing()")
         (program("$emit "), "the header h is made valid here, and never emitted"),
         (program("$locals table t { actions = { } }"), "the table t is never applied"),
         (program("meta.x = 300;"), "300 does not fit in bit<8>, and becomes 44"),
+        (program("for (; meta.x < 3; meta.x += 1) { }"), "p4c 1.2.5 gets a loop wrong"),
         (CARELESS, "this changes the IPv4 header ipv4, and nothing computes its checksum"),
     ],
-    ids=["added", "extracted", "table", "overflow", "checksum"],
+    ids=["added", "extracted", "table", "overflow", "loop", "checksum"],
 )
 def test_a_beginners_mistake_gets_one_warning(text, words, tmp_path):
     [note] = compiled(tmp_path, text).notes

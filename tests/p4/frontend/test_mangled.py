@@ -25,11 +25,8 @@ from tests.p4.frontend.skeleton import program
 TESTS = Path(__file__).resolve().parents[2]
 FILES = ["p4/cgen/programs/externs", "p4/cgen/programs/parsing", "p4/cgen/programs/tables", "p4/data/objects"]
 FILES += ["p4/cgen/programs/replication", "p4runtime/server/programs/entities"]
-ODD = [
-    *sorted(KEYWORDS),
-    *["0", "-1", "0w0", "8s200", "99999999999", "{}", "{#}", "...", "(", ")", "<", ">", "[", "]", "{", "}", ";", ",", ".", "@", "=", "&&&", "++", "?"],
-    '"x"',
-]
+ODD = [*sorted(KEYWORDS), *"()<>[]{};,.@=?", "{}", "{#}", "...", "&&&", "++", '"x"']
+ODD += ["0", "-1", "0w0", "8s200", "99999999999"]
 
 
 @functools.cache

@@ -129,6 +129,7 @@ def test_the_caret_is_under_the_word_as_it_was_written(tmp_path):
         ("$top extern X { X(); abstract void f(); }", "does not support abstract methods"),
         ("$top const list<bit<8>> L = { 1 };", "does not support list types"),
         ("$top const int N = 1 << 100000000;", "at most 2048"),
+        ("tuple<bit<8>[4096][4096][4096]> big = { ... };", "over 50,000 fields"),
         ("meta.x = " + "~" * 20_000 + "meta.x;", "nests too deeply"),
         (
             "$top struct s0 { bit<8> a; }"

@@ -48,6 +48,8 @@ def _annotation(token: Token, scope: Scope) -> ty.Annotation:
         raise CompileError(token.at, f"@{name} needs a different name for each value, as in a = 1, b = 2.")
     if name in _BODIES and tuple(map(type, values)) != _BODIES[name][1]:
         raise CompileError(token.at, f"@{name} takes {_BODIES[name][0]}.")
+    if name in _NUMBERS and not 0 <= int(values[0]) < 2 ** (32 if name == "id" else 31):
+        raise CompileError(token.at, f"this number is out of range for @{name}.")
     if name == "field_list" and any(type(value) is not int for value in values):
         raise CompileError(token.at, "@field_list takes constant numbers.")
     if name == "name" and not str(values[0]).strip("."):

@@ -11,14 +11,13 @@ from testbed.p4.frontend.check import fold, statements, tables, tree
 from testbed.p4.frontend.check import types as ty
 from testbed.p4.frontend.check.annotations import read_annotations
 from testbed.p4.frontend.check.conversions import coerce
-from testbed.p4.frontend.check.expressions import construction, data_type, expression, type_of
+from testbed.p4.frontend.check.expressions import construction, data_type, expression, require_small, type_of
 from testbed.p4.frontend.check.scope import Functions, Scope, TypeName
 from testbed.p4.frontend.spans import CompileError, Span, unsupported
 from testbed.p4.frontend.syntax import nodes
 
 _COMPOSITES = {"struct": ty.Struct, "header": ty.Header, "header_union": ty.Union}
 _VERSIONS = (20180101, 20200408)
-_MAX_FIELDS = 50_000
 
 
 def check(program: Sequence[nodes.Node], end: Span) -> tree.Program:
@@ -127,17 +126,8 @@ def _composite(node: nodes.Composite, scope: Scope) -> None:
         raise CompileError(node.name.at, "a header can have only one varbit field. Split it.")
     notes = read_annotations(node.annotations, scope)
     type_ = _COMPOSITES[node.word](node.name.text, variables, fields, annotations=notes)
-    _require_small(type_, node.name.at)
+    require_small(type_, node.name.at)
     scope.declare(node.name, TypeName(type_, variables))
-
-
-def _require_small(type_: ty.Type, at: Span) -> None:
-    """Types that nest can double in size with each line."""
-    waiting = [type_]
-    for each in waiting:
-        waiting += each.parts
-        if len(waiting) > _MAX_FIELDS:
-            raise CompileError(at, f"this type holds over {_MAX_FIELDS:,} fields. Make it smaller.")
 
 
 def _fits_a_header(type_: ty.Type) -> bool:

@@ -15,14 +15,30 @@ from testbed.p4.frontend.check.tree import Expression, ObjectType
 from testbed.p4.frontend.spans import CompileError, Span
 from testbed.p4.frontend.syntax import nodes
 
-_MAX_WIDTH = 2**17
-_MAX_ELEMENTS = 4096
+_MAX_WIDTH = 2**15
+_MAX_ELEMENTS, _MAX_FIELDS = 4096, 50_000
 _SIZE_METHODS = ("minSizeInBits", "minSizeInBytes", "maxSizeInBits", "maxSizeInBytes")
 _PLACEHOLDERS = {"default": ty.DONT_CARE, "...": ty.DOTS, "{#}": ty.INVALID}
 
 
 def type_of(node: nodes.Node, scope: Scope) -> ty.Type:
     """The type that a node names."""
+    type_ = _unbounded_type(node, scope)
+    if not isinstance(node, nodes.Name):
+        require_small(type_, node.at)
+    return type_
+
+
+def require_small(type_: ty.Type, at: Span) -> None:
+    """Types that nest can double in size with each line."""
+    waiting = [type_]
+    for each in waiting:
+        waiting += each.parts
+        if len(waiting) > _MAX_FIELDS:
+            raise CompileError(at, f"this type holds over {_MAX_FIELDS:,} fields. Make it smaller.")
+
+
+def _unbounded_type(node: nodes.Node, scope: Scope) -> ty.Type:
     match node:
         case nodes.BaseType(word=word):
             return ty.Bits(1) if word == "bit" else ty.Base(word)

@@ -24,9 +24,10 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 def literal(at: Span, type_: ty.Type, value: int) -> Literal:
     """The value, wrapped into the type."""
     bits = ty.representation(type_)
-    if not bits and value.bit_length() > _MAX_INTEGER_BITS:
+    value = bits.wrap(int(value)) if bits else value
+    if value.bit_length() > _MAX_INTEGER_BITS:
         raise CompileError(at, f"this number has over {_MAX_INTEGER_BITS:,} bits. Use a smaller one.")
-    return Literal(at, type_, bits.wrap(int(value)) if bits else value)
+    return Literal(at, type_, value)
 
 
 def integer(at: Span, value: int) -> Literal:

@@ -150,6 +150,8 @@ def _actions(node: nodes.ActionsProperty, scope: Scope) -> list[ActionCall]:
 
 def _no_action(at: Span, scope: Scope) -> ActionCall:
     action, _ = _called_action(nodes.Name(at, "NoAction"), scope)
+    if action.parameters:
+        raise CompileError(action.at, "NoAction is a table's default action, so it cannot have parameters.")
     return ActionCall(action, (), ty.Annotations([ty.Annotation("defaultonly", "@defaultonly", at)]), at)
 
 

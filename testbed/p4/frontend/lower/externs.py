@@ -19,7 +19,7 @@ PARSER, INGRESS, EGRESS, DEPARSER = "the parser", "ingress", "egress", "the depa
 VERIFY, UPDATE = "the block that verifies checksums", "the block that computes checksums"
 _DROP_PORT = 511
 _STAGES = {
-    **dict.fromkeys(("extract", "lookahead", "advance", "verify"), (PARSER,)),
+    **dict.fromkeys(("extract", "lookahead", "advance", "length", "verify"), (PARSER,)),
     **dict.fromkeys(("assert", "assume", "log_msg"), (PARSER, INGRESS, EGRESS)),
     **dict.fromkeys(("verify_checksum", "verify_checksum_with_payload"), (VERIFY,)),
     **dict.fromkeys(("update_checksum", "update_checksum_with_payload"), (UPDATE,)),
@@ -126,7 +126,7 @@ class Externs:
         at, name = call.at, call.callee.name
         add = functools.partial(self._flow.add, at)
         match name, values:
-            case "verify" | "assert" | "assume" | "truncate", _:
+            case ("verify", [_, _]) | ("assert" | "assume" | "truncate", [_]):
                 add(name, *values)
             case "mark_to_drop", [metadata]:
                 self._drop(at, metadata)

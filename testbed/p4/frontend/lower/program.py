@@ -47,6 +47,8 @@ def lower(source: tree.Program) -> flat.Program:
         _top_block(each.value, inliner)
         for each in sorted(main.arguments, key=lambda a: order.index(a.parameter))
     ]
+    if [len(block.frame.parameters) for block in blocks] != [4, 2, 3, 3, 2, 2]:
+        raise unsupported(at, "this form of V1Switch", "Include <v1model.p4>.")
     packet, headers, metadata, standard = _shared_values(blocks[0], storage)
     usual = [headers, metadata, standard]
     arguments = {PARSER: [packet, *usual], DEPARSER: [packet, headers]}
@@ -93,7 +95,8 @@ def lower(source: tree.Program) -> flat.Program:
 
 
 def _top_block(node: Expression, inliner: Inliner) -> BlockReference:
-    assert isinstance(node, tree.Construction)
+    if not isinstance(node, tree.Construction) or not isinstance(node.type.interface, tree.Block):
+        raise CompileError(node.at, "V1Switch takes a parser and five controls, each written as Name().")
     block = inliner.construct(node, node.type.name, ty.Annotations())
     assert isinstance(block, BlockReference)
     return block

@@ -59,6 +59,10 @@ def table(
         result.entries.append(
             flat.Entry(found, call(entry.call), position + 1 if priority is None else priority, entry.at)
         )
+    if result.entries and "implementation" in externs:
+        raise CompileError(
+            result.entries[0].at, "BMv2 ignores the entries of a table with an implementation."
+        )
     _require_distinct(result.entries, declaration)
     for key, value in externs.items():
         assert isinstance(value, Object)

@@ -162,7 +162,12 @@ def _syntax_error(tokens: list[Token], position: int, expected: set[str]) -> Com
         return unsupported(token.at, "abstract methods", "No extern of v1model has them.")
     if token.kind == "END" and "}" in expected:
         return CompileError(_unclosed_brace(tokens), 'this "{" is never closed. Add a "}".')
-    if ";" in expected and (token.at.place != previous.at.place or token.kind in ("}", "END")):
+    is_statement = position and previous.kind not in ("{", "}", ";", "ANNOTATION")
+    if (
+        ";" in expected
+        and is_statement
+        and (token.at.place != previous.at.place or token.kind in ("}", "END"))
+    ):
         return CompileError(previous.at, f'a ";" is missing after {quote(previous.text)}.')
     if token.kind in KEYWORDS and "NAME" in expected and "NUMBER" not in expected and "if" not in expected:
         return CompileError(token.at, f"{found} is a keyword, and cannot be a name. Choose another.")
