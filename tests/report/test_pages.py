@@ -149,9 +149,9 @@ def test_marks_and_drops_are_told_only_at_true_size(tmp_path, scale):
     text, page = report.terminal(done), report.write(tmp_path).read_text("utf-8")
     told = "Drops      6 queue" in text, "ECN marks  40" in text, "<span>ECN marks" in page
     assert {*told, "Full queues dropped 6 packets, all of them at leaf1 → spine1." in page} == {
-        scale.bytes == 1
+        not scale.shrunk
     }
-    assert ("--scale 1 --clock virtual" in text) == (scale.bytes > 1)
+    assert ("--scale 1 --clock virtual" in text) == scale.shrunk
 
 
 def test_a_run_that_was_killed_at_its_start_gets_a_report(tmp_path, capsys):

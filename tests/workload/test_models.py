@@ -113,7 +113,7 @@ def test_public_configurations_get_their_expected_outcome(shared_data):
         if row["expected"].startswith("exact"):
             assert model.weights.total == int(row["parameters"]), row["file"]
         else:
-            assert "only the language model" in notes[0]
+            assert "only the language model" in notes[0].text
 
 
 def test_mixtral_uses_13_of_its_47_billion_parameters_for_a_token():
@@ -203,7 +203,7 @@ def test_the_outer_key_ties_a_multimodal_models_embeddings(tmp_path, outer):
         read(tmp_path, model_type=outer, text_config=inner, tie_word_embeddings=tie) for tie in (True, False)
     )
     assert untied.weights.total - tied.weights.total == 100 * 64
-    assert "only the language model" in notes[0]
+    assert "only the language model" in notes[0].text
 
 
 def test_an_older_multimodal_file_has_its_language_model_at_the_top(tmp_path):
@@ -222,7 +222,7 @@ def test_deepseeks_routing_and_prediction_keys_are_read(tmp_path):
 
 def test_groups_that_do_not_suit_the_experts_are_named(tmp_path):
     model, notes = read(tmp_path, model_type="deepseek_v3", n_routed_experts=12)
-    assert model.experts.groups == 1 and "n_group" in notes[0]
+    assert model.experts.groups == 1 and "n_group" in notes[0].text
 
 
 @pytest.mark.parametrize(

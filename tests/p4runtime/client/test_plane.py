@@ -219,7 +219,7 @@ def test_routes_that_cannot_be_repaired_are_named(fabric_of, tmp_path, monkeypat
     (tmp_path / "c.py").write_text(code)
     fabric = topology.load("leafspine")
     running = fabric_of(fabric, controller=str(tmp_path / "c.py"))
-    monkeypatch.setattr(Client, "write", Mock(side_effect=NotPrimaryError))
+    monkeypatch.setattr(Client, "write", Mock(side_effect=NotPrimaryError("held")))
     running.plane.reroute(names.links(fabric, "leaf2-spine1"))
     assert list(map(str, running.plane.notes[:2])) == [
         "The routes of leaf1 were not repaired: they come from your entries or controller.",

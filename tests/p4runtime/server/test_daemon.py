@@ -43,7 +43,7 @@ def test_a_controller_and_the_side_channel_reach_two_linked_switches(tmp_path):
             packet = back.receive().packet
             assert (packet.payload, packet.metadata[0].value) == (frame(13), b"\2")
             assert side.read_register("s2", "In.last_a") == [5, 77, 0, 0]
-            assert [text.split(",")[0] for text in side.anomalies()] == ["warning: on s2"]
+            assert [str(note).split(",")[0] for note in side.anomalies()] == ["warning: on s2"]
             with pytest.raises(RunError, match="nothing"):
                 side.read_register("s2", "nothing")
 
