@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from testbed.engine.cc import Ack, CongestionControl, Hop
+from testbed.engine.cc.base import Ack, CongestionControl, Hop
 from testbed.errors import Error, InputError, RunError
 
 if TYPE_CHECKING:

@@ -15,6 +15,9 @@ from testbed.errors import InputError, quote, suggest
 
 T = TypeVar("T")
 
+PAYLOAD_BYTES = 4096  # of a full packet, by default. A run takes its own from its job's `wire`.
+ROCE_HEADER_BYTES = 58  # Ethernet, IPv4, UDP, BTH and ICRC
+
 _QUANTITY = re.compile(r"([+-]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)\s*([^\d.,]*)", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3}){2,}(?![\d,])")
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4, "p": 5}

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import select
 import socket
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from testbed.agent import roce_records
 from testbed.agent.mail import Mail
 from testbed.agent.runner import Runner
 from testbed.agent.transport import Telemetry, Transport
-from testbed.engine import binding
-from testbed.engine.transport import NextHopMac
-from testbed.engine.tuning import Tuning
-from testbed.engine.wall import Card, RoceHost
+from testbed.engine.core import binding
+from testbed.engine.transport.hosts import NextHopMac
+from testbed.engine.transport.tuning import Tuning
+from testbed.engine.transport.wall import Card, RoceHost
 from testbed.fabric.switches import Health
 from testbed.plan.job import Job
 from testbed.results.records import FlowTotals
@@ -51,7 +52,7 @@ class _RoceTransport(Transport):
         self._epoch_s = epoch_s
 
     def send(self, flow: int, size_bytes: int, token: int) -> None:
-        self._card.send(flow, size_bytes, token)
+        self._card.send(flow, size_bytes, token, time.monotonic())
 
     def wait(self, until_s: float, descriptors: Sequence[int], runner: Runner) -> Sequence[int]:
         for notice in self._card.poll(until_s, descriptors):
@@ -62,16 +63,16 @@ class _RoceTransport(Transport):
         return [descriptor for descriptor, _ in poller.poll(0)]
 
     def set_rate_share(self, link: Link, share: float) -> None:
-        self._card.set_rate_share(link, share)
+        self._card.network.set_link(link, rate_share=share)
 
     def reroute(self, down: Collection[Link]) -> None:
-        self._card.transport.reroute(down)
+        self._card.reroute(down)
 
     def activity(self) -> int:
-        return self._card.transport.counts().progress
+        return self._card.counts().progress
 
     def totals(self) -> list[FlowTotals]:
-        return roce_records.flow_totals(self._card.transport.flow_counts())
+        return roce_records.flow_totals(self._card.flow_counts())
 
     def telemetry(self) -> Telemetry:
         echoes = [echo._replace(time_s=echo.time_s - self._epoch_s) for echo in self._card.take_echoes()]
@@ -80,8 +81,8 @@ class _RoceTransport(Transport):
         )
 
     def health(self) -> Health:
-        driver = self._card.health()
-        counts = self._card.transport.counts()._replace(foreign=0)  # those are for the kernel
+        driver = self._card.loop.health()
+        counts = self._card.counts()._replace(foreign=0)  # those are for the kernel
         notes = tuple(f"warning: {sentence}" for sentence in roce_records.unusable_frames(counts))
         late_s = driver.lateness_sum_s / max(1, driver.frames)
         return Health(driver.socket_drops, driver.oversize_drops, late_s, notes, counts.refused)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from testbed.engine.transport import Echo, FlowCounts, TransportCounts
+from testbed.engine.transport.hosts import Echo, FlowCounts, HostCounts
 from testbed.fabric.switches import CHECKSUM_ADVICE
 from testbed.plan.job import Job
 from testbed.results.records import FlowTotals, InBandRecord, UserSample
@@ -36,7 +36,7 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
             )
 
 
-def unusable_frames(counts: TransportCounts) -> list[str]:
+def unusable_frames(counts: HostCounts) -> list[str]:
     """Sentences on the frames that reached a host and were of no use to it."""
     reasons = (
         (counts.foreign, "for not being RoCE. The program must take off the headers that it puts on."),

@@ -8,7 +8,7 @@ import platform
 from collections.abc import Callable
 
 from testbed import __version__, locations
-from testbed.engine import build
+from testbed.engine.core import binding, build
 from testbed.errors import Error, InputError
 from testbed.experiment import wall
 from testbed.fabric import bmv2, sandbox
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _c_compiler() -> str:
-    build.core()
+    binding.core()
     return " ".join(build.compiler())
 
 

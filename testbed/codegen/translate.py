@@ -17,7 +17,7 @@ from testbed.codegen.read_program import CORE_ERRORS
 from testbed.codegen.scope import STANDARD_FIELDS
 from testbed.codegen.unit import PARAMETERS, Check, Event, Unit, block, comment, enumeration
 
-# What engine/c/switch/pipeline.h records. An ellipsis stands for its value.
+# What engine/switch/pipeline.h records. An ellipsis stands for its value.
 _PIPELINE_EVENTS = {
     "INGRESS": ("stage", "ingress, from port ..."),
     "EGRESS": ("stage", "egress, to port ..."),
@@ -157,8 +157,7 @@ def _define_digests(unit: Unit) -> None:
         for value in digest.fields:
             stores.append(values.to_words(f"words + {size}", value.field.bits, value))
             size += words_for(value.field.bits)
-        stores.append("state->device->base.digests_waiting++;")
-        start = f"uint64_t *words = log_extend(&state->device->digests, {size});"
+        start = f"uint64_t *words = log_words(&state->device->digests, {size});"
         cases += block(
             f"case {digest.number}:", [start, *block(f"if (holds(words, {lost}))", stores), "break;"]
         )

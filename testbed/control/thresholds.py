@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from testbed.plan.job import TRUE_SIZE, Scale
+from testbed.plan.job import TRUE_SIZE, WIRES, Scale
 from testbed.program import contract
 from testbed.program.entries import default_entry, table_entry
 from testbed.program.options import ProgramOptions, Threshold
@@ -31,6 +31,7 @@ class Queues:
 
     of: Callable[[Link], EmulatedPort]
     scale: Scale = TRUE_SIZE
+    frame_bytes: int = WIRES["roce"].frame_bytes
 
 
 _MARKING = 0.10, 0.40  # the shares of a buffer between which marking rises: 210 kB and 839 kB of 2 MiB
@@ -38,7 +39,6 @@ _COARSE_MARKING = 0.15, 0.60
 _COARSE_MARKING_PACKETS = 80  # the most buffer that those shares are of: a window is about ten packets
 _MARKING_PROBABILITY = 0.2
 _FLOWLET_GAP = 0.25  # of the time that a full queue takes to drain
-_FRAME_BITS = 8 * 4154
 _CERTAIN = 2**16  # a probability of 1 in ecn.p4
 
 
@@ -90,4 +90,4 @@ def _flowlet_gap_s(options: ProgramOptions, link: Link, queues: Queues) -> float
     real_drain_s = link.buffer_bytes * 8 / link.rate_bps
     share = _FLOWLET_GAP if options.flowlet_gap is None else options.flowlet_gap / real_drain_s
     port = queues.of(link)
-    return share * port.buffer_packets * _FRAME_BITS / port.rate_bps
+    return share * port.buffer_packets * (8 * queues.frame_bytes) / port.rate_bps

@@ -1,1 +1,1 @@
-"""The C core, its two clocks and its binding."""
+"""The per-packet work, in C, beside the Python that drives it."""

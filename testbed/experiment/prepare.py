@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testbed import codegen, inputs, plan, program, reading, topology
-from testbed.engine import build
+from testbed.engine.core import binding
 from testbed.errors import InputError
 from testbed.experiment import unused
 from testbed.experiment.settings import Settings, flag
@@ -106,7 +106,7 @@ def prepare(settings: Settings, folder: Path) -> Setup:
     for each in programs.distinct if switch == "embedded" else ():
         codegen.parse(each.json, each.name)
     if run.clock == "virtual":
-        build.core()
+        binding.core()
         scale = scaling.for_virtual_clock(planned, run.scale, run.slowdown)
     else:
         from testbed.experiment import wall

@@ -14,7 +14,8 @@ from typing import Any
 import yaml
 
 from testbed import inputs, locations, units
-from testbed.engine.options import ALGORITHMS, TransportOptions
+from testbed.engine.cc.parameters import BUNDLED
+from testbed.engine.transport.options import TransportOptions
 from testbed.errors import InputError, quote, suggest
 from testbed.experiment import kinds
 from testbed.experiment.setup import RunOptions
@@ -42,7 +43,7 @@ OPTIONS = {name: option for group in GROUPS.values() for name, option in options
 _PRESETS = {"topo": ("topologies", ".yaml"), "model": ("workloads", ".yaml"), "p4": ("p4src", ".p4")}
 _OTHER_NAMES = {
     "model": (*micro.NAMES, *model_file.ALIASES),
-    "cc": ALGORITHMS,
+    "cc": (*BUNDLED, "python"),
     "placement": ("packed", "scattered"),
 }
 

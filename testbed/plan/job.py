@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from testbed.units import PAYLOAD_BYTES, ROCE_HEADER_BYTES
+
 # The iterations that have a step: all; the first after a start or restart; that one, if it restores; those
 # that end with a checkpoint; all but the last.
 When = Literal["always", "start", "restore", "checkpoint", "not_last"]
@@ -41,6 +43,14 @@ class Scale:
         weight = math.log(self.bytes / FINE_UP_TO, COARSE_FROM / FINE_UP_TO)
         return fine if weight <= 0 else coarse if weight >= 1 else fine ** (1 - weight) * coarse**weight
 
+    def timer_s(self, real_s: float) -> float:
+        """One of the transport's timers, in a run."""
+        return real_s * self.blend(self.time, self.slowdown)
+
+    def counter_bytes(self, real_bytes: float) -> float:
+        """One of the transport's byte counters, in a run."""
+        return real_bytes * self.blend(1 / self.bytes, 1)
+
 
 TRUE_SIZE = Scale(1.0, 1.0)
 
@@ -61,8 +71,8 @@ class Wire:
 
 
 WIRES = {
-    "roce": Wire(17, 4791, 4096, 58),  # Ethernet, IPv4, UDP, BTH and ICRC
-    "tcp": Wire(6, 4791, 4096, 54),  # Ethernet, IPv4, and TCP without options
+    "roce": Wire(17, 4791, PAYLOAD_BYTES, ROCE_HEADER_BYTES),
+    "tcp": Wire(6, 4791, PAYLOAD_BYTES, 54),  # Ethernet, IPv4, and TCP without options
 }
 
 

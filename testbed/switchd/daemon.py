@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 from typing import Any
 
-from testbed.engine.wall import SwitchDriver
+from testbed.engine.net.wall import SwitchDriver
 from testbed.errors import Error
 from testbed.switchd.fleet import Fleet
 from testbed.switchd.server import Server

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from testbed.engine.network import Network, Wire
+from testbed.engine.net.network import LinkModel, PacketNetwork
 from testbed.engine.switch import Anomaly, Switch
 from testbed.switchd.device import Device
 from testbed.topology.graph import Link, QueueLimit, Topology
 
 
 class _CpuPort:
-    def __init__(self, network: Network, switch: str, port: int, waiting: Mapping[str, list[bytes]]) -> None:
+    def __init__(
+        self, network: PacketNetwork, switch: str, port: int, waiting: Mapping[str, list[bytes]]
+    ) -> None:
         self._network, self._switch, self._port = network, switch, port
         self._waiting = waiting  # by switch, since the network has one log for all
 
@@ -33,14 +35,14 @@ class Fleet:
     def __init__(
         self,
         topology: Topology,
-        wires: Mapping[Link, Wire],
+        wires: Mapping[Link, LinkModel],
         seed: int,
         clock: Callable[[], int],
         limits: Iterable[QueueLimit] = (),
     ) -> None:
         self.switches = {switch.name: Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
         ports = {switch.name: switch.cpu_port for switch in topology.switches if switch.cpu_port is not None}
-        self.network = Network(wires, self.switches, seed, ports)
+        self.network = PacketNetwork(wires, self.switches, seed, ports)
         for limit in limits:
             self.network.limit_queue(limit)
         waiting: dict[str, list[bytes]] = {name: [] for name in ports}

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from testbed.errors import RunError
 
 if TYPE_CHECKING:
-    from testbed.engine.network import Totals, Wire
-    from testbed.engine.wall import Health
+    from testbed.engine.net.network import LinkModel, Totals
+    from testbed.engine.net.wall import DriverHealth
     from testbed.faults.controls import LinkState
     from testbed.topology.graph import Link, QueueLimit, Topology
 
@@ -26,7 +26,7 @@ class Config:
     """What `daemon.serve` runs. A switch's CPU port comes from the topology."""
 
     topology: Topology
-    links: Mapping[Link, Wire]  # as emulated
+    links: Mapping[Link, LinkModel]  # as emulated
     interfaces: Mapping[tuple[str, int], str]  # by host and port: the end of its veth that faces the fabric
     grpc_ports: Mapping[str, int] = field(default_factory=dict)  # by switch; any free one if missing
     seed: int = 0
@@ -37,7 +37,7 @@ class Stats(NamedTuple):
     """What the network has counted, and how well the process has kept up."""
 
     totals: Totals
-    health: Health
+    health: DriverHealth
 
 
 class SideChannel:

@@ -55,7 +55,7 @@ class Table:
         self.ages = table.idle_timeout_behavior == p4info.Table.NOTIFY_CONTROL
 
     @property
-    def _table(self) -> engine.Table:
+    def _table(self) -> engine.MatchTable:
         return self._switch.table(self._name)
 
     def write(self, update_type: int, message: pb.TableEntry) -> None:

@@ -13,7 +13,7 @@ from testbed.topology import values
 from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraft
 from testbed.topology.graph import Topology
 
-FRAME_BYTES = 4154  # a full RoCE frame, for queues that a file gives in packets
+FRAME_BYTES = units.PAYLOAD_BYTES + units.ROCE_HEADER_BYTES  # for queues that a file gives in packets
 DEFAULT_CABLE = Cable(rate_bps=5e6, delay_s=0.0, buffer_bytes=64 * FRAME_BYTES)  # BMv2's default depth
 DEFAULT_RATE_NOTE = f"Links without a rate run at {units.format_rate(DEFAULT_CABLE.rate_bps)}."
 

@@ -1,5 +1,6 @@
 """Nothing of the user's is overwritten, and a failure of the machine is told and can be got over."""
 
+import ctypes
 import resource
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 
 import testbed
 from testbed.cli.main import main
-from testbed.engine import build
+from testbed.engine.core import build
 from testbed.program import __main__ as compiling
 
 SMALL = "--clock virtual --model incast --size 100kB"
@@ -72,4 +73,4 @@ def test_a_cached_library_that_is_cut_short_is_built_again(tmp_path, monkeypatch
     monkeypatch.setenv("TESTBED_CACHE", str(tmp_path))
     path = build.library("one", text="int one(void) { return 1; }")
     path.write_bytes(path.read_bytes()[:5000])
-    assert build.load(build.library("one", text="int one(void) { return 1; }")).one() == 1
+    assert ctypes.CDLL(str(build.library("one", text="int one(void) { return 1; }"))).one() == 1

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from testbed.engine import build
+from testbed.engine.core import build
 from testbed.errors import InputError, RunError
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 
 from testbed import codegen
 from testbed.codegen.translate import translate
-from testbed.engine import build
+from testbed.engine.core import build
 from testbed.engine.switch import Switch
 from testbed.errors import InputError
 from tests.codegen.vectors import FOLDER, PROGRAMS

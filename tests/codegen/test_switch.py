@@ -7,7 +7,7 @@ import pytest
 
 from testbed import codegen
 from testbed.codegen.entries import Call, Entry, Exact, Group, Lpm, Member, Range, Ternary
-from testbed.engine.switch import Count, Digest, Rate, Refused, Replica, Switch
+from testbed.engine.switch import Count, Rate, Refused, Replica, SentDigest, Switch
 from testbed.stf import script
 from tests.codegen.vectors import FOLDER
 
@@ -175,7 +175,7 @@ def test_digests_wait_until_taken(start):
     switch = start("externs")
     output(switch, externs(a=5, b=9, wide=2**71 + 1), now_ns=123)
     output(switch, externs(a=4))
-    assert switch.take_digests() == [Digest("seen_t", (9, 2**71 + 1), 123)]
+    assert switch.take_digests() == [SentDigest("seen_t", (9, 2**71 + 1), 123)]
     assert switch.take_digests() == []
 
 

@@ -11,9 +11,10 @@ import pytest
 from benchmarks import conformance
 from testbed import codegen, locations
 from testbed.codegen.translate import translate
-from testbed.engine import build
+from testbed.engine.core import build
 from testbed.stf import runner, script
 from tests.codegen.vectors import FOLDER, PROGRAMS
+from tests.sanitizers import sanitizer_environment
 
 BUNDLED = locations.presets("p4src", ".json")
 
@@ -64,5 +65,5 @@ def test_all_of_this_holds_under_the_sanitizers():
     files = [str(here / f"test_{name}.py") for name in ("vectors", "expressions", "switch")]
     command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-m", "not bmv2", *files]
     command += ["-k", "not warnings and not embedded"]
-    done = subprocess.run(command, env=build.sanitizer_environment(), capture_output=True, text=True)
+    done = subprocess.run(command, env=sanitizer_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
-from testbed.engine.network import Network
-from testbed.engine.options import TransportOptions
-from testbed.engine.transport import Transport
-from testbed.engine.tuning import tune
-from testbed.plan.job import Flow
+from testbed.engine.net.network import PacketNetwork
+from testbed.engine.transport.hosts import Hosts
+from testbed.engine.transport.options import TransportOptions
+from testbed.engine.transport.tuning import tune
+from testbed.plan.job import TRUE_SIZE, WIRES, Flow, Job
 from testbed.topology.graph import Host, Link, Switch, Topology
 
 RATE_BPS = 8e9  # a byte each nanosecond
@@ -39,17 +39,25 @@ def star(hosts):
     )
 
 
+def job_of(flows, payload_bytes=4096):
+    return Job(
+        TRUE_SIZE, 1, tuple(flows), (), (), dataclasses.replace(WIRES["roce"], payload_bytes=payload_bytes)
+    )
+
+
 class Pair:
     """Flows from h1 to h2, with the test in the place of the switch between them."""
 
-    def __init__(self, flows=1, wire=None, tuned=None, **options):
+    def __init__(self, flows=1, wire=None, tuned=None, payload_bytes=4096, **options):
         topology = star(2)
         wires = dict.fromkeys(topology.links, wire or Wire())
         flows = [Flow("h1", "h2", 50_000 + flow) for flow in range(flows)]
-        self.tuning = tune(TransportOptions(**options), topology, wires, flows)
-        self.tuning = dataclasses.replace(self.tuning, **(tuned or {}))
-        self.network = Network(wires, {})
-        self.transport = Transport(self.network, topology, ["h1", "h2"], flows, self.tuning)
+        self.tuning = tune(TransportOptions(**options), topology, wires, job_of(flows, payload_bytes))
+        tuned = dict(tuned or {})
+        own = {name: tuned.pop(name, value) for name, value in self.tuning.cc.items()}
+        self.tuning = dataclasses.replace(self.tuning, cc=own, **tuned)
+        self.network = PacketNetwork(wires, {})
+        self.transport = Hosts(self.network, topology, ["h1", "h2"], flows, self.tuning)
         self.notices = []
         self.frames = []
 
@@ -88,9 +96,9 @@ def back_to_back(flows=1, **options):
     link = Link("h1", 0, "h2", 0, RATE_BPS, US, 0)
     topology = Topology("cable", star(2).hosts, (), (link,))
     flows = [Flow("h1", "h2", 50_000 + flow) for flow in range(flows)]
-    network = Network({link: Wire()}, {})
-    tuning = tune(TransportOptions(**options), topology, {link: Wire()}, flows)
-    return network, Transport(network, topology, ["h1", "h2"], flows, tuning)
+    network = PacketNetwork({link: Wire()}, {})
+    tuning = tune(TransportOptions(**options), topology, {link: Wire()}, job_of(flows))
+    return network, Hosts(network, topology, ["h1", "h2"], flows, tuning)
 
 
 def finish(network, transport, until_s=100.0):

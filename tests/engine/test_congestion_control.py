@@ -36,8 +36,8 @@ class TestDcqcn:
 
     def test_the_defaults_at_40_gbps_are_the_papers(self):
         tuning = Pair(wire=Wire(40e9)).tuning
-        assert (tuning.g, tuning.byte_counter, tuning.fast_recovery) == (G, 10e6, 5)
-        assert (tuning.rate_timer, tuning.alpha_timer, tuning.cnp_interval) == pytest.approx(
+        assert (tuning.cc["g"], tuning.cc["byte_counter"], tuning.cc["fast_recovery"]) == (G, 10e6, 5)
+        assert (tuning.cc["rate_timer"], tuning.cc["alpha_timer"], tuning.cnp_interval) == pytest.approx(
             (55e-6, 55e-6, 50e-6)
         )
 

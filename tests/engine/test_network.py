@@ -1,5 +1,8 @@
 """Links, queues and faults, around one switch that runs fabric.p4."""
 
+import collections
+import random
+
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
@@ -9,6 +12,7 @@ from testbed import program
 from testbed.control.local import LocalClient
 from testbed.control.plane import ControlPlane
 from testbed.control.thresholds import Queues
+from testbed.engine.net import network as net
 from testbed.program.options import ProgramOptions, Threshold
 from testbed.switchd.fleet import Fleet
 from testbed.switchd.local import LocalStub
@@ -96,6 +100,59 @@ def test_the_control_priority_is_no_way_round_the_rate(build, size):
     network = build(buffer_packets=1000)
     burst(network, [frame(size, tos=48 << 2)] * 1000)
     assert outputs(network)[-1].time_s == pytest.approx(2 * US + 1000 * size * NS)
+
+
+def schedule(seed):
+    """Frames from three hosts to h1: many at one instant, some a few picoseconds apart, some far off."""
+    draw = random.Random(seed)
+    starts_s = [0.0, 1e-12, 50e-12, 3 * US, 3.001 * US, 0.5]
+    return {
+        f"h{host}": [
+            (frame(draw.choice([100, 700]), tos=2, above=UDP(sport=host, dport=n)), draw.choice(starts_s))
+            for n in range(150)
+        ]
+        for host in (2, 3, 4)
+    }
+
+
+@pytest.mark.parametrize("slot_bits", [8, 8 * 2048, 10**7])
+def test_results_depend_neither_on_when_events_were_added_nor_on_the_agendas_wheel(
+    build, monkeypatch, slot_bits
+):
+    sent = schedule(1)
+    early = build(buffer_packets=100)
+    for host, frames in sent.items():
+        for each, at_s in frames:
+            early.inject(host, 0, each, at_s)
+    expected = outputs(early)
+    assert early.totals().ports["s1", 1].queue_drops > 0
+
+    monkeypatch.setattr(net, "_SLOT_BITS", slot_bits)
+    late = build(buffer_packets=100)
+    for at_s in sorted({at_s for _, at_s in sent["h2"]}):
+        assert late.run(at_s)
+        for host in "h4", "h2", "h3":
+            burst(late, [each for each, its_s in sent[host] if its_s == at_s], host, at_s)
+    assert outputs(late) == expected
+
+
+def test_frames_arrive_in_order_of_time_and_those_of_one_instant_as_they_were_sent(build):
+    network = build(buffer_packets=1000)
+    sent = schedule(2)["h2"]
+    for each, at_s in sent:
+        network.inject("h2", 0, each, at_s)
+    in_order = sorted(sent, key=lambda pair: pair[1])
+    assert [output.frame[34:] for output in outputs(network)] == [each[34:] for each, _ in in_order]
+
+
+def test_senders_in_step_share_the_last_place_in_a_full_queue(build):
+    network = build(buffer_packets=2)
+    for host in 2, 3, 4:
+        each = frame(above=UDP(sport=host, dport=7))
+        for turn in range(900):
+            network.inject(f"h{host}", 0, each, turn * 1000 * NS)
+    winners = collections.Counter(output.frame[35] for output in outputs(network))
+    assert winners == pytest.approx({2: 300, 3: 300, 4: 300}, abs=45)  # three standard deviations
 
 
 def test_a_payload_that_is_not_zeros_arrives_whole(build):

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from testbed.engine import build
+from testbed.engine.core import build
+from tests.sanitizers import sanitizer_environment
 
 HERE = Path(__file__).parent
 
 
 def test_the_core_passes_its_tests_under_the_sanitizers():
-    files = [HERE / f"test_{name}.py" for name in ("network", "transport", "congestion_control", "wall")]
-    options = "-q", "-x", "-p", "no:cacheprovider", "--capture=sys", "-k", "not wrap_round"
+    names = "network", "transport", "flows", "congestion_control", "wall"
+    files = [HERE / f"test_{name}.py" for name in names]
+    options = "-q", "-x", "-p", "no:cacheprovider", "--capture=sys", "-k", "not wrap_round and not whole_run"
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *files],
-        env=build.sanitizer_environment(),
+        env=sanitizer_environment(),
         capture_output=True,
         text=True,
     )
@@ -27,4 +29,4 @@ def test_the_core_passes_its_tests_under_the_sanitizers():
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
 def test_clang_has_no_warnings():
     flags = "-std=gnu11", "-fsyntax-only", "-Wall", "-Wextra", "-Werror"
-    subprocess.run(["clang", *flags, *build.SOURCES.glob("*.c")], check=True)
+    subprocess.run(["clang", *flags, f"-I{build.SOURCES}", *build.SOURCES.rglob("*.c")], check=True)

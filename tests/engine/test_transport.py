@@ -168,7 +168,7 @@ def test_frames_of_no_use_are_counted_by_kind():
     pair.network.inject("s1", 2, bytes(Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / "hello"))
     pair.network.inject("s1", 2, frame[:50] + b"\x01" + frame[51:])  # telemetry that is not there
     pair.run(20 * US)
-    assert pair.transport.counts() == (0, 1, 1, 1, 0)
+    assert pair.transport.counts() == (0, 1, 1, 1, 0, 0)
     assert pair.counts().delivered_bytes == 0
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from testbed.engine.header import parse_header
-from testbed.engine.options import TransportOptions
+from testbed.engine.cc.header import parse_header
+from testbed.engine.transport.options import TransportOptions
 from testbed.errors import InputError, RunError
 from testbed.experiment.settings import Settings
 from tests.damage import damaged

@@ -13,15 +13,16 @@ from testbed.control.hosts import next_hop_mac
 from testbed.control.local import LocalClient
 from testbed.control.plane import ControlPlane
 from testbed.control.thresholds import Queues
-from testbed.engine.options import TransportOptions
-from testbed.engine.tuning import tune
-from testbed.engine.wall import Card, RoceHost, SwitchDriver
+from testbed.engine.net.wall import SwitchDriver
+from testbed.engine.transport.options import TransportOptions
+from testbed.engine.transport.tuning import tune
+from testbed.engine.transport.wall import Card, RoceHost
 from testbed.fabric import linux, sandbox
 from testbed.plan.job import Flow
 from testbed.program.options import ProgramOptions
 from testbed.switchd.fleet import Fleet
 from testbed.switchd.local import LocalStub
-from tests.engine.rig import Wire, star
+from tests.engine.rig import Wire, job_of, star
 
 pytestmark = pytest.mark.live
 
@@ -47,7 +48,7 @@ def transfer(mtu_of_h2, limit_s, _outside):
     programs = program.load(ProgramOptions(), TOPOLOGY, "dcqcn")
     ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__), fleet).set_up()
     flows = [Flow("h1", "h2", 50_000)]
-    tuning = tune(TransportOptions(), TOPOLOGY, WIRES, flows, wall_clock=True)
+    tuning = tune(TransportOptions(), TOPOLOGY, WIRES, job_of(flows), wall_clock=True)
     hosts = [
         RoceHost(name, [Card(name, 80e6)], TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")
     ]
@@ -59,21 +60,22 @@ def transfer(mtu_of_h2, limit_s, _outside):
 
     receiver = threading.Thread(target=receive)
     receiver.start()
-    hosts[0].send(0, SIZE, tag=9)
+    hosts[0].send(0, SIZE, 9, time.monotonic())
     acknowledged = hosts[0].poll(start_s + limit_s)
     done.set()
     receiver.join()
     result = {
         "notices": [(*notice[:3], notice.time_s - start_s) for notice in delivered + acknowledged],
-        "bytes": hosts[1].transport.flow_counts()[0].delivered_bytes,
-        "sent": hosts[0].port_counts().tx_packets,
+        "bytes": hosts[1].flow_counts()[0].delivered_bytes,
+        "sent": hosts[0].network.totals().ports["h1", 0].tx_packets,
         "received": fleet.network.totals().ports["s1", 1].rx_packets,
         "health": driver.health(),
     }
     driver.stop()
     fleet.close()
     for host in hosts:
-        host.close()
+        host.loop.close()
+        host.network.close()
     return result
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import testbed
 from testbed import locations, report
-from testbed.engine import network
+from testbed.engine.net import network
 from testbed.errors import RunError
 from testbed.report import network as pictures
 from testbed.report import pages

@@ -11,7 +11,7 @@ from typing import Literal
 from testbed import units
 from testbed.agent.roce_records import unusable_frames
 from testbed.agent.runner import Runner
-from testbed.engine.binding import LONGEST_S
+from testbed.engine.core.binding import LONGEST_S
 from testbed.errors import RunError
 from testbed.experiment.setup import Progress, Setup
 from testbed.experiment.virtual.fabric import Fabric

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.agent import roce_records
-from testbed.engine.network import PortCounts, Totals
+from testbed.engine.net.network import PortCounts, Totals
 from testbed.experiment.setup import Setup
 from testbed.experiment.virtual.fabric import Fabric
 from testbed.faults.conductor import Conductor
@@ -27,7 +27,7 @@ class Observer:
         self._setup, self._fabric, self._recorder = setup, fabric, recorder
         network = fabric.network
         self._ports = [(name, number) for name in fabric.switches for number in setup.topology.ports[name]]
-        self._rows = [network.port_index[port] for port in self._ports]
+        self._rows = np.array([network.port_index[port] for port in self._ports], np.intp)
         self._before: NDArray[np.uint64] = np.zeros((2, len(self._ports)), np.uint64)
         self._decoder = fabric.plane.decoder()
         self._steps: list[StepRecord] = []
@@ -70,8 +70,8 @@ class Observer:
             self._recorder.user(fields)
 
     def _port_samples(self, now_s: float) -> Iterator[PortSample]:
-        table = np.asarray(self._fabric.network.read_ports(new_period=True))
-        counts = PortCounts(*table.reshape(-1, len(PortCounts._fields))[self._rows].T)
+        table = self._fabric.network.read_ports(new_period=True)
+        counts = PortCounts._make(np.asarray(table[name])[self._rows] for name in PortCounts._fields)
         totals = np.array([counts.served, counts.depth_sum])
         (served, depth_sum), self._before = totals - self._before, totals
         means = depth_sum / np.maximum(served, 1)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from testbed import units
-from testbed.engine import build
+from testbed.engine.core import binding
 from testbed.errors import InputError, RunError
 from testbed.fabric import sandbox
 from testbed.fabric.init import Outside
@@ -45,7 +45,7 @@ def choose_scale(
     run = settings.run
     scripting = Scripting(Record(), run.seed, run.hook_limit)
     if switch == "embedded" or settings.transport.transport == "roce":
-        build.core()  # once, and before anything starts, so that a missing compiler is named
+        binding.core()  # once, and before anything starts, so that a missing compiler is named
     if run.slowdown is None:
         usable = USABLE_SHARE[switch] * measure(topology, programs, switch, scripting)
         # A power of two, so that the drift of a machine's speed seldom changes the scale between runs.

@@ -126,7 +126,7 @@ def bring_up(blueprint: Blueprint, switch: str, scale: Scale = TRUE_SIZE) -> Ite
             clients = {
                 s.name: remote.connect(s.name, switches.addresses[s.name], s.id) for s in topology.switches
             }
-            queues = Queues(blueprint.shapes.__getitem__, scale)
+            queues = Queues(blueprint.shapes.__getitem__, scale, blueprint.frame_bytes)
             plane = ControlPlane(topology, blueprint.programs, clients, queues, switches)
             stack.callback(plane.close)
             plane.set_up()

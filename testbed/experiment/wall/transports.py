@@ -7,8 +7,8 @@ from functools import partial
 from testbed.agent import roce, tcp
 from testbed.agent.team import Preparation
 from testbed.control.hosts import next_hop_mac
-from testbed.engine.tuning import tune
-from testbed.engine.wall import Card
+from testbed.engine.transport.tuning import tune
+from testbed.engine.transport.wall import Card
 from testbed.experiment.setup import Setup
 from testbed.experiment.wall.live import LiveFabric
 
@@ -21,15 +21,7 @@ def choose(fabric: LiveFabric, setup: Setup) -> tuple[Preparation, float]:
     if setup.settings.transport.transport == "tcp":
         silence_s = _TCP_SILENCE_S + 3 * fabric.longest_drain_s + 5 * fabric.crossing_s
         return partial(tcp.prepare, topology), silence_s
-    tuning = tune(
-        setup.settings.transport,
-        topology,
-        shapes,
-        job.flows,
-        scale=job.scale,
-        wall_clock=True,
-        total_bytes=job.planned_bytes,
-    )
+    tuning = tune(setup.settings.transport, topology, shapes, job, wall_clock=True)
     cards = {
         host: [
             Card(fabric.network.interfaces[host, number], shapes[port.link].rate_bps)

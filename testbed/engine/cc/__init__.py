@@ -1,0 +1,1 @@
+"""Congestion control: the bundled algorithms, and users' classes."""

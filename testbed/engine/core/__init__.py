@@ -1,0 +1,1 @@
+"""Events, packets and logs; building the C, and reaching it from Python."""

@@ -1,0 +1,227 @@
+/* All that Python sees of the C. core/binding.py gives this file to cffi, which reads declarations and whole
+ * numbers, runs no preprocessor and gives no address of a const. Python reaches each field by its name. */
+#ifndef TESTBED_API_H
+#define TESTBED_API_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef uint64_t picoseconds;
+
+/* core: what waits in memory until Python takes it, as words or as records. */
+
+struct log {
+    uint8_t *bytes;
+    uint64_t used, capacity;
+};
+
+/* `size` bytes follow it, and then padding to a multiple of 8. */
+struct log_record {
+    picoseconds time;
+    uint64_t value;
+    uint32_t kind, index, size;
+};
+
+/* switch */
+
+/* In the table of replicas, a multicast group is its own key, and a mirror session is added to this. */
+#define MIRROR_KEY 0x100000000
+
+/* A word of a replica list is a port and an egress_rid, or else, in a mirror session, a multicast group. */
+#define REPLICA_KEEPS_RID 0x100000000
+#define REPLICA_IS_GROUP 0x200000000
+
+/* received + copies = transmitted + dropped + discarded + those now queued */
+struct switch_counts {
+    uint64_t received, transmitted, discarded;
+    uint64_t copies;      /* made by cloning and multicast */
+    uint64_t dropped;     /* by the program, or for looping without end */
+    uint64_t unconnected; /* of those transmitted, to a port that has no link */
+};
+
+struct count {
+    uint64_t packets, bytes;
+};
+
+struct bucket {
+    double per_second;
+    uint64_t burst, tokens;
+    uint64_t earned; /* since time 0, so that rounding never adds up */
+};
+
+struct meter {
+    uint64_t is_set;
+    struct bucket buckets[2]; /* committed, then peak */
+};
+
+struct entry {
+    struct count count;
+    uint64_t last_hit_ns; /* plus one; 0 if never hit */
+    uint64_t rank;        /* the lowest wins: the priority or the prefix length, then the handle */
+    struct entry *next;
+    uint64_t words[]; /* value, mask, then the data */
+};
+
+/* An entry of a table with an action profile points to one of these. A lone member is a group of one. */
+struct group {
+    uint64_t size;
+    const uint64_t *const *calls;
+};
+
+struct p4switch;
+struct packet;
+
+/* The one symbol that a translated program exports. */
+extern struct program {
+    struct packet *(*ingress)(struct p4switch *, struct packet *, uint32_t, uint64_t);
+    struct packet *(*egress)(struct p4switch *, struct packet *, uint32_t, uint64_t);
+    size_t state_bytes;
+    const size_t *offsets; /* of the state's members */
+} program;
+
+struct device *device_new(uint64_t seed);
+char *state_new(const struct program *program);
+void device_load(struct device *device, const struct program *program, void *state);
+void device_free(struct device *device);
+void *device_replicas(struct device *device);
+struct switch_counts *device_counts(struct device *device);
+struct log *device_log(struct device *device, bool digests);
+struct log *device_process(struct device *device, const uint8_t *frame, uint32_t stored, uint32_t length,
+                           uint32_t port, uint64_t now_ns);
+struct entry *table_insert(void *table, uint32_t key_words, uint32_t range_words, uint64_t rank,
+                           const void *words, size_t size);
+void table_remove(void *table, uint32_t key_words, uint32_t range_words, struct entry *entry);
+void table_clear(void *table);
+
+/* net */
+
+enum log_kind { LOG_NOTICES, LOG_IN_BAND, LOG_CAPTURE, LOG_OUTPUT, LOG_KINDS };
+
+struct port_counts {
+    uint64_t rx_packets, rx_bytes, tx_packets, tx_bytes, queue_drops, fault_drops, ecn_marks;
+    uint64_t served, depth_sum, depth_max; /* data packets that left, and the queue behind them */
+};
+
+struct wall_counts {
+    uint64_t frames, lateness_sum_ns, send_drops, oversize;
+};
+
+struct network *network_new(uint32_t links, uint32_t switches, picoseconds grain, picoseconds horizon,
+                            uint64_t seed);
+void network_attach(struct network *network, uint32_t index, uint32_t node, void *p4, uint32_t number);
+void network_free(struct network *network);
+bool network_run(struct network *network, picoseconds until, uint64_t budget);
+void network_interrupt(struct network *network);
+void network_inject(struct network *network, uint32_t index, const uint8_t *frame, uint32_t given,
+                    uint32_t length, picoseconds time);
+picoseconds network_now(const struct network *network);
+uint64_t network_packets_under_way(const struct network *network);
+void network_read_ports(struct network *network, struct port_counts *counts, bool new_period);
+struct log *network_log(struct network *network, enum log_kind kind);
+
+void link_configure(struct network *network, uint32_t link, double rate_bps, picoseconds delay,
+                    uint32_t buffer_packets, double loss);
+void link_tamper(struct network *network, uint32_t index, uint32_t source_port, uint64_t nth, bool drop);
+void link_set_captured(struct network *network, uint32_t link, bool captured);
+void queue_limit(struct network *network, uint32_t index, uint32_t priority, picoseconds gap,
+                 uint32_t packets);
+
+struct wall *wall_new(struct network *network, uint64_t origin_ns, uint64_t tick_ns);
+void wall_add_outlet(struct wall *wall, uint32_t port, int fd, void *ring, uint32_t frame_bytes,
+                     uint32_t frame_count);
+void wall_run(struct wall *wall, uint64_t until_ns, const int *wake_fds, uint32_t wake_count);
+void wall_lock(struct wall *wall);
+void wall_unlock(struct wall *wall);
+struct wall_counts *wall_counts(struct wall *wall);
+void wall_free(struct wall *wall);
+
+/* cc */
+
+#define MAX_HOPS 8
+#define HOP_BYTES 24 /* of what one switch writes into a packet */
+
+/* A flow, as its congestion control sees it. */
+struct cc_flow {
+    uint32_t number;
+    double line_bps;
+    const void *parameters;
+    void *state; /* starts as zeros */
+
+    /* Any hook may set these. They start as the line rate, no window, no timer and the declared values. */
+    double rate_bps, window_bytes;
+    picoseconds period; /* of on_timer, while data is outstanding */
+    uint8_t *header;    /* the user's in-band header, as it is sent */
+};
+
+struct cc_ack {
+    uint64_t bytes;             /* of payload, newly acknowledged */
+    int64_t acknowledged, sent; /* the flow's packets so far */
+    picoseconds rtt;            /* 0 without `wants_rtt` */
+    bool marked;
+    uint32_t hop_count;
+    const uint8_t *hops, *header; /* as echoed, or NULL. The last hop comes first. */
+};
+
+/* A congestion control. Its hooks are those of a user's class, and one for each packet. Any may be NULL. */
+struct algorithm {
+    const char *parameters; /* their names; see cc/cc.h */
+    size_t state_bytes;
+    bool wants_rtt; /* which makes each packet carry a timestamp */
+    void (*on_start)(struct cc_flow *, picoseconds now);
+    void (*on_send)(struct cc_flow *, uint32_t bytes, picoseconds now);
+    void (*on_ack)(struct cc_flow *, const struct cc_ack *, picoseconds now);
+    void (*on_cnp)(struct cc_flow *, picoseconds now);
+    void (*on_loss)(struct cc_flow *, bool timeout, picoseconds now);
+    void (*on_timer)(struct cc_flow *, picoseconds now);
+};
+
+extern struct algorithm none_algorithm, dcqcn_algorithm, hpcc_algorithm;
+
+/* transport */
+
+enum notice_kind { NOTICE_DELIVERED, NOTICE_ACKNOWLEDGED, NOTICE_STALLED };
+
+/* What a host makes of a frame. */
+enum reception { ACCEPTED, FOREIGN, MISDELIVERED, DAMAGED, BAD_CHECKSUM, LATE, RECEPTIONS };
+
+struct addresses {
+    uint8_t destination_mac[6], source_mac[6], source_ip[4], destination_ip[4];
+    uint16_t source_port;
+};
+
+/* transport/tuning.py explains these. */
+struct host_settings {
+    uint32_t payload_bytes, header_bytes, ack_every;
+    bool selective;
+    uint64_t in_band_every;
+    picoseconds rtt, timeout, patience, cnp_interval;
+    double jitter_share;
+    double cc_parameters[32];
+    uint8_t header[64];
+};
+
+struct host_counts {
+    uint64_t progress; /* packets acknowledged */
+    uint64_t frames[RECEPTIONS];
+};
+
+struct flow_counts {
+    uint64_t delivered_bytes, packets, retransmits, reordered, cnps, timeouts;
+};
+
+extern struct transport *roce_transport;
+
+struct hosts *hosts_new(struct network *network, const struct transport *transport,
+                        const struct algorithm *algorithm, const struct host_settings *settings);
+void hosts_add_nic(struct hosts *hosts, uint32_t index, uint32_t first);
+struct host_counts *hosts_counts(struct hosts *hosts);
+struct flow *flow_open(struct hosts *hosts, uint32_t number, const struct addresses *out,
+                       const struct addresses *back);
+void flow_route(struct flow *flow, int source_port, int destination_port, double line_bps);
+void flow_send(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds time);
+void flow_close(struct flow *flow);
+struct flow_counts *flow_counts(struct flow *flow);
+struct cc_flow *flow_limits(struct flow *flow);
+
+#endif

@@ -1,0 +1,248 @@
+"""A fabric in memory: links, queues and switches in one event loop. A driver gives it time."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from testbed.engine.core import binding
+from testbed.engine.core.binding import PICOSECONDS, picoseconds, records
+from testbed.engine.core.build import ffi
+from testbed.engine.switch import Switch
+from testbed.errors import RunError
+from testbed.topology.graph import Link, QueueLimit
+
+_EVENTS_PER_CALL = 1_000_000  # then Python runs again, and sees Ctrl-C
+# Sizes for the agenda's wheel, which decide only the speed: a slot is best about half a frame long.
+_SLOT_BITS, _JUMBO_BITS = 8 * 2048, 8 * 9000
+_MOST_CAPTURED_BYTES = 2**31  # of all links: at true size, one link can carry a disk's worth
+_PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 2**18, 1)  # nanoseconds, Ethernet
+
+
+class LinkModel(Protocol):
+    """A link as it is emulated."""
+
+    @property
+    def rate_bps(self) -> float: ...
+    @property
+    def delay_s(self) -> float: ...
+    @property
+    def buffer_packets(self) -> int: ...
+
+
+class PortCounts(NamedTuple):
+    """One end of a link, since the start."""
+
+    rx_packets: int
+    rx_bytes: int
+    tx_packets: int
+    tx_bytes: int
+    queue_drops: int
+    fault_drops: int  # on the way to this port
+    ecn_marks: int  # frames that came to the switch unmarked and left here marked
+    served: int  # packets that left a data queue
+    depth_sum: int  # of the queues behind them
+    depth_max: int
+
+
+class OutputFrame(NamedTuple):
+    """A frame that left the fabric: to a host that is not in it, or to a switch's CPU port."""
+
+    node: str
+    port: int
+    frame: bytes
+    time_s: float
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Everything that the network has counted."""
+
+    ports: Mapping[tuple[str, int], PortCounts]  # by node and port number
+    program_drops: Mapping[str, int]  # by switch
+    unconnected: Mapping[str, int]  # those of them that were sent to a port with no link
+    under_way: int  # frames in queues and on links
+
+    def fault_drops(self, link: Link) -> int:
+        """The frames that faults took from a link, in both directions."""
+        return self.ports[link.a, link.a_port].fault_drops + self.ports[link.b, link.b_port].fault_drops
+
+
+class PacketNetwork:
+    """The given links, with the given switches at their ends.
+
+    An end that is neither a switch nor one of its `Hosts` is outside: it sends with `inject`, and
+    what reaches it comes from `take_output`. A switch's CPU port is outside too.
+    """
+
+    def __init__(
+        self,
+        wires: Mapping[Link, LinkModel],
+        switches: Mapping[str, Switch],
+        seed: int = 0,
+        cpu_ports: Mapping[str, int] | None = None,
+    ) -> None:
+        self.core = binding.core()
+        self.wires = dict(wires)
+        self.switches = dict(switches)
+        self.lock: AbstractContextManager[Any] = contextlib.nullcontext()
+        linked = [end for link in wires for end in ((link.a, link.a_port), (link.b, link.b_port))]
+        self.port_index = {end: index for index, end in enumerate(linked)}
+        # A CPU port has a link of its own, whose two ends go by the same name. The second is outside.
+        self._ends = [*linked, *(end for end in (cpu_ports or {}).items() for _ in range(2))]
+        self._entrances = {end: index for index, end in enumerate(self._ends)}
+        self._captures: dict[int, Path] = {}
+        self._captured_bytes = self._cut_frames = 0
+
+        rates_bps = [wire.rate_bps for wire in wires.values()] or [1.0]
+        grain_s = _SLOT_BITS / max(rates_bps)
+        horizon_s = _JUMBO_BITS / min(rates_bps) + 2 * max((w.delay_s for w in wires.values()), default=0.0)
+        links = len(self._ends) // 2
+        self.address = self.core.network_new(
+            links, len(switches), picoseconds(grain_s), picoseconds(horizon_s), seed % 2**64
+        )
+        self._counts = ffi().new("struct port_counts[]", 2 * links)
+        for link in wires:
+            self.set_link(link)
+        for index in range(len(wires), links):
+            self.core.link_configure(self.address, index, math.inf, 0, 2**32 - 1, 0.0)
+        nodes = {name: index for index, name in enumerate(switches)}
+        for index, (node, number) in enumerate(self._ends):
+            if node in nodes and (index < len(linked) or index % 2 == 0):
+                self.core.network_attach(self.address, index, nodes[node], switches[node].address, number)
+
+    def _link_index(self, link: Link) -> int:
+        return self.port_index[link.a, link.a_port] // 2
+
+    @property
+    def now_s(self) -> float:
+        """The time that the network has reached."""
+        return self.core.network_now(self.address) / PICOSECONDS
+
+    @property
+    def under_way(self) -> int:
+        """The frames in queues and on links."""
+        return self.core.network_packets_under_way(self.address)
+
+    def run(self, until_s: float) -> bool:
+        """Advance virtual time. Returns False if it stopped early, perhaps with news for the caller."""
+        reached = self.core.network_run(self.address, picoseconds(until_s), _EVENTS_PER_CALL)
+        if self._captures:
+            self.flush_captures()
+        return reached
+
+    def set_link(self, link: Link, up: bool = True, rate_share: float = 1.0, loss: float = 0.0) -> None:
+        """Set a link's health, in both directions. Its ports go on sending while it is down."""
+        wire = self.wires[link]
+        settings = wire.rate_bps * rate_share, picoseconds(wire.delay_s), min(wire.buffer_packets, 2**32 - 1)
+        with self.lock:
+            self.core.link_configure(self.address, self._link_index(link), *settings, loss if up else 1.0)
+
+    def limit_queue(self, limit: QueueLimit) -> None:
+        """Slow one of a switch port's queues, or set its depth."""
+        index = self.port_index[limit.switch, limit.port]
+        usual = list(self.wires.values())[index // 2].buffer_packets
+        packets = min(usual if limit.depth_packets is None else limit.depth_packets, 2**32 - 1)
+        with self.lock:
+            self.core.queue_limit(
+                self.address, index, limit.priority, picoseconds(1 / limit.rate_pps), packets
+            )
+
+    def tamper(self, link: Link, source_port: int, nth: int, action: str) -> None:
+        """`drop` or `mark` the nth data packet, from now, of a source port on a host's link."""
+        end = (link.a, link.a_port) if link.a in self.switches else (link.b, link.b_port)
+        with self.lock:
+            self.core.link_tamper(self.address, self.port_index[end], source_port, nth, action == "drop")
+
+    def inject(self, node: str, port: int, frame: bytes, time_s: float = 0.0) -> None:
+        """Send a frame from an outside end, or into a switch's CPU port, now or at a later time."""
+        index = self._entrances[node, port]
+        with self.lock:
+            self.core.network_inject(self.address, index, frame, len(frame), len(frame), picoseconds(time_s))
+
+    def take_log(self, kind: int) -> bytes:
+        """The records of one of the core's logs since the last call."""
+        with self.lock:
+            return binding.take(self.core.network_log(self.address, kind))
+
+    def take_output(self) -> list[OutputFrame]:
+        """The frames that have reached the outside since the last call."""
+        log = records(self.take_log(self.core.LOG_OUTPUT))
+        return [OutputFrame._make((*self._ends[r.index], frame, r.time / PICOSECONDS)) for r, frame in log]
+
+    def capture(self, link: Link, path: Path) -> None:
+        """Write a link's frames, in both directions, to a pcap file."""
+        _append(path, _PCAP_HEADER, "wb")
+        self._captures[self._link_index(link)] = path
+        with self.lock:
+            self.core.link_set_captured(self.address, self._link_index(link), True)
+
+    def flush_captures(self) -> None:
+        """Write the frames that wait in memory."""
+        by_link: dict[int, list[bytes]] = {}
+        for record, frame in records(self.take_log(self.core.LOG_CAPTURE)):
+            self._captured_bytes += len(frame)
+            self._cut_frames += len(frame) < record.value
+            header = struct.pack("=4I", *divmod(record.time // 1000, 10**9), len(frame), record.value)
+            by_link.setdefault(record.index, []).extend((header, frame))
+        for link, pieces in by_link.items():
+            _append(self._captures[link], b"".join(pieces), "ab")
+        if self._captured_bytes > _MOST_CAPTURED_BYTES and by_link:
+            with self.lock:
+                for link in self._captures:
+                    self.core.link_set_captured(self.address, link, False)
+
+    def capture_notes(self) -> Iterator[str]:
+        """What the captures leave out."""
+        self.flush_captures()
+        if self._cut_frames:
+            yield f"In the captures, {self._cut_frames:,} later frames are cut short after their headers."
+        if self._captured_bytes > _MOST_CAPTURED_BYTES:
+            yield f"warning: the captures end early, at their limit of {_MOST_CAPTURED_BYTES // 2**30} GiB."
+
+    def fault_drops(self, link: Link) -> int:
+        """The frames that faults have taken from a link, in both directions."""
+        index, drops = 2 * self._link_index(link), self.read_ports()["fault_drops"]
+        return drops[index] + drops[index + 1]
+
+    def read_ports(self, new_period: bool = False) -> dict[str, memoryview]:
+        """A column for each field of PortCounts, by `port_index`. A new period resets `depth_max`."""
+        with self.lock:
+            self.core.network_read_ports(self.address, self._counts, new_period)
+            words = memoryview(ffi().buffer(self._counts)[:]).cast("Q")
+        counts = ffi().typeof("struct port_counts")
+        return {name: words[field.offset // 8 :: ffi().sizeof(counts) // 8] for name, field in counts.fields}
+
+    def totals(self) -> Totals:
+        """The counts so far, all of one instant."""
+        with self.lock:
+            columns, under_way = self.read_ports(), self.under_way
+            counts = {name: self.core.device_counts(switch.address) for name, switch in self.switches.items()}
+            drops = {name: each.dropped + each.unconnected for name, each in counts.items()}
+            unconnected = {name: each.unconnected for name, each in counts.items()}
+        rows = map(PortCounts, *(columns[name] for name in PortCounts._fields))
+        return Totals(dict(zip(self.port_index, rows, strict=False)), drops, unconnected, under_way)
+
+    def close(self) -> None:
+        """Finish the captures and free the network. Close the switches afterwards."""
+        if self.address:
+            try:
+                self.flush_captures()
+            finally:
+                self.core.network_free(self.address)
+                self.address = None
+
+
+def _append(path: Path, data: bytes, mode: str) -> None:
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with path.open(mode) as file:
+            file.write(data)
+    except OSError as error:
+        raise RunError(f"{path}: cannot be written: {error.strerror}.") from None

@@ -1,0 +1,70 @@
+"""Turns the words that a tracing switch records into lines that a person can read."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from testbed.codegen import Program
+from testbed.codegen.entries import Lpm, Match, Range, Ternary
+from testbed.codegen.unit import Event
+from testbed.engine.switch.tables import MatchTable
+
+
+@dataclass(frozen=True)
+class TraceEvent:
+    kind: str  # stage, state, extract, parser error, condition, hit, miss, action, do, log, emit or fate
+    text: str
+    place: str  # "my.p4:12", or empty
+
+    def __str__(self) -> str:
+        line = self.text if self.kind == "stage" else f"  {self.kind:<9} {self.text}"
+        return f"{line}  ({self.place})" if self.place else line
+
+
+def decode_trace(
+    words: bytes, events: Sequence[Event], program: Program, tables: Mapping[str, MatchTable]
+) -> list[TraceEvent]:
+    errors = {code: name for name, code in program.errors.items()}
+    result, rest = [], io.BytesIO(words)
+    while number := rest.read(8):
+        event = events[int.from_bytes(number, "little")]
+        values = [int.from_bytes(rest.read(8 * count), "little", signed=True) for count in event.value_words]
+        if event.kind == "hit":
+            entry = tables[event.table].entries().get(values[0])
+            pairs = zip(program.tables[event.table].keys, entry.key if entry else (), strict=False)
+            text = f"{event.table}: " + " ".join(f"{key.name}={_match(match)}" for key, match in pairs)
+        elif event.kind == "parser error":
+            text = errors.get(values[0], str(values[0]))
+        elif event.kind in ("stage", "fate", "log"):
+            text = _fill(event.pieces, [_decimal(value) for value in values[: len(event.pieces) - 1]])
+        else:
+            text = _fill(event.pieces, [_number(value) for value in values])
+        result.append(TraceEvent(event.kind, text, event.place if event.place != program.source else ""))
+    return result
+
+
+def _fill(pieces: Sequence[str], values: Sequence[str]) -> str:
+    text = "".join(piece + value for piece, value in zip_longest(pieces, values, fillvalue=""))
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def _decimal(value: int) -> str:
+    return str(value) if value.bit_length() <= 1024 else hex(value)
+
+
+def _number(value: int) -> str:
+    return str(value) if abs(value) < 1024 else hex(value)
+
+
+def _match(match: Match) -> str:
+    match match:
+        case Lpm(value, length):
+            return f"{_number(value)}/{length}"
+        case Ternary(value, mask):
+            return f"{_number(value)}&&&{mask:#x}"
+        case Range(low, high):
+            return f"{_number(low)}..{_number(high)}"
+    return _number(match.value)

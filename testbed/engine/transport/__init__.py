@@ -1,0 +1,1 @@
+"""Hosts: their flows, their interfaces and the transports that they speak."""

@@ -1,0 +1,120 @@
+/* The hosts in a network, and what they ask of a transport. The same code serves both clocks.
+ *
+ *   flow.c   opens and closes flows, and passes their news on to congestion control and to Python
+ *   nic.c    shares a link among flows, paces them, runs their timers and hands them their frames
+ *   udp.c    the headers below a transport's own
+ *   roce/    a transport */
+#ifndef TESTBED_TRANSPORT_H
+#define TESTBED_TRANSPORT_H
+
+#include "net/network.h"
+
+/* What follows the UDP header of a frame, as offsets into it. */
+struct datagram {
+    struct packet *packet;
+    uint32_t start, end;
+};
+
+/* Each side has a state for each flow, which starts as zeros. `receive` returns false for a damaged frame. */
+struct sender_side {
+    size_t state_bytes;
+    void (*queue)(struct flow *, uint64_t size_bytes, uint64_t tag);
+    bool (*may_send)(const struct flow *); /* but for its pace and the link */
+    struct packet *(*next_packet)(struct flow *, picoseconds now);
+    bool (*receive)(struct flow *, const struct datagram *, picoseconds now);
+    void (*expire)(struct flow *, picoseconds now); /* the flow's deadline has come */
+    void (*release)(struct flow *);
+};
+
+struct receiver_side {
+    size_t state_bytes;
+    bool (*receive)(struct flow *, const struct datagram *, picoseconds now);
+    void (*release)(struct flow *);
+};
+
+struct transport {
+    uint16_t udp_port;
+    /* Finds the flow and the side that a frame is for, or returns false. */
+    bool (*identify)(const struct datagram *, uint32_t *number, bool *for_receiver);
+    const struct sender_side *sender;
+    const struct receiver_side *receiver;
+};
+
+struct flow {
+    struct hosts *hosts;
+    struct flow *next_in_bucket;
+    struct nic *source, *destination; /* NULL for an end that is in another process */
+    void *sender, *receiver;          /* the states of the transport's sides */
+    struct cc_flow cc;
+    picoseconds deadline; /* the sender's side keeps it */
+    uint32_t messages;    /* queued, and not yet acknowledged */
+    bool started;
+
+    struct nic *ready_at; /* where it waits for its turn, if it does */
+    struct flow *next_ready;
+    picoseconds paced_from, pace_at, timer_at, stopped_since, cc_period, cc_at;
+    uint32_t paced_bytes;
+    uint64_t in_band_countdown;
+    struct addresses out, back;
+    struct flow_counts counts;
+};
+
+/* One port of a host. */
+struct nic {
+    struct hosts *hosts;
+    struct port *port;
+    uint32_t host;       /* the index of its host's first port */
+    uint32_t busy_flows; /* those with messages */
+    struct flow *first_ready, *last_ready;
+    bool serving;
+    picoseconds reordering; /* how overdue a packet may be and still come, as its flows have seen */
+};
+
+struct hosts {
+    struct endpoints base;
+    struct network *network;
+    const struct transport *transport;
+    struct algorithm algorithm;
+    struct flow **buckets; /* the open flows, by the low bits of their numbers */
+    uint32_t bucket_mask, flow_count;
+    uint32_t closed_below; /* one past the highest number of a closed flow */
+    struct host_counts counts;
+    struct host_settings settings;
+};
+
+/* The link that leads to the flow with this number, or else holds NULL. */
+static inline struct flow **flow_find(const struct hosts *hosts, uint32_t number) {
+    struct flow **link = &hosts->buckets[number & hosts->bucket_mask];
+    while (*link && (*link)->cc.number != number)
+        link = &(*link)->next_in_bucket;
+    return link;
+}
+
+/* On the wall clock, part of a window is there to cover the machine's jitter. The host's link needs that
+ * part only once, so its flows share it. */
+static inline double flow_window_bytes(const struct flow *flow) {
+    double share = flow->hosts->settings.jitter_share, window = flow->cc.window_bytes;
+    return share ? window * (1 - share + share / flow->source->busy_flows) : window;
+}
+
+/* flow.c: a transport's news, of a message and for congestion control. */
+void flow_notify(struct flow *flow, enum notice_kind kind, uint64_t tag, picoseconds now);
+void flow_acknowledged(struct flow *flow, const struct cc_ack *ack, picoseconds now);
+void flow_congested(struct flow *flow, picoseconds now);
+void flow_lost(struct flow *flow, bool timeout, picoseconds now);
+
+/* nic.c */
+void nic_receive(void *nic, struct packet *packet, picoseconds now);
+void nic_wake(struct endpoints *hosts, const struct event *event);
+void nic_wake_flow_at(struct flow *flow, picoseconds time);
+void nic_withdraw(struct flow *flow);
+
+/* udp.c: a frame with `stored` bytes after its UDP header for the caller to fill, and then `zeros`. Data goes
+ * from the flow's source, and anything else goes back as a control frame. */
+struct datagram udp_build(struct flow *flow, bool is_data, uint32_t stored, uint32_t zeros);
+
+/* What a host's IP and UDP make of a frame, and whether it is addressed to the source in `own`. */
+enum reception udp_check(struct datagram *datagram, uint16_t port);
+bool udp_is_for(const struct packet *packet, const struct addresses *own);
+
+#endif

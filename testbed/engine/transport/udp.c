@@ -1,0 +1,75 @@
+/* The Ethernet, IPv4 and UDP headers that hosts write and check. */
+#include "net/ip.h"
+#include "transport.h"
+
+#define HEADERS_BYTES (ETHERNET_BYTES + IPV4_BYTES + UDP_BYTES)
+#define DATA_TOS (26 << 2 | 2) /* DSCP 26, ECT(0) */
+#define CONTROL_TOS (48 << 2)
+
+static void write_ipv4(uint8_t *ip, const struct addresses *addresses, uint32_t tos, uint32_t length) {
+    const uint32_t dont_fragment = 0x4000, ttl_and_protocol = 64 << 8 | PROTOCOL_UDP;
+    uint32_t sum = (0x4500 | tos) + length + dont_fragment + ttl_and_protocol;
+    for (int at = 0; at < 4; at += 2)
+        sum += read16(addresses->source_ip + at) + read16(addresses->destination_ip + at);
+    write32(ip, (0x4500 | tos) << 16 | length);
+    write32(ip + 4, dont_fragment);
+    write32(ip + 8, ttl_and_protocol << 16 | (~checksum_fold(sum) & 0xffff));
+    memcpy(ip + 12, addresses->source_ip, 4);
+    memcpy(ip + 16, addresses->destination_ip, 4);
+}
+
+struct datagram udp_build(struct flow *flow, bool is_data, uint32_t stored, uint32_t zeros) {
+    const struct addresses *addresses = is_data ? &flow->out : &flow->back;
+    uint32_t length = HEADERS_BYTES + stored + zeros;
+    struct packet *packet = packet_new(&flow->hosts->network->pool, HEADERS_BYTES + stored, length);
+    uint8_t *ip = packet->data + ETHERNET_BYTES, *udp = ip + IPV4_BYTES;
+    memcpy(packet->data, addresses->destination_mac, 6);
+    memcpy(packet->data + 6, addresses->source_mac, 6);
+    write16(packet->data + 12, ETHERTYPE_IPV4);
+    write_ipv4(ip, addresses, is_data ? DATA_TOS : CONTROL_TOS, length - ETHERNET_BYTES);
+    write32(udp, (uint32_t)addresses->source_port << 16 | flow->hosts->transport->udp_port);
+    write32(udp + 4, (length - ETHERNET_BYTES - IPV4_BYTES) << 16);
+    return (struct datagram){packet, HEADERS_BYTES, length};
+}
+
+static uint32_t sum_of_words(const uint8_t *bytes, uint32_t count) {
+    uint32_t sum = count & 1 ? bytes[count - 1] << 8 : 0;
+    for (uint32_t at = 0; at + 1 < count; at += 2)
+        sum += read16(bytes + at);
+    return sum;
+}
+
+enum reception udp_check(struct datagram *datagram, uint16_t port) {
+    struct packet *packet = datagram->packet;
+    if (!packet_has(packet, ETHERNET_BYTES))
+        return DAMAGED;
+    if (read16(packet->data + 12) != ETHERTYPE_IPV4)
+        return FOREIGN;
+    if (!packet_has(packet, ETHERNET_BYTES + IPV4_BYTES))
+        return DAMAGED;
+    uint32_t header = 4 * (packet->data[ETHERNET_BYTES] & 15), start = ETHERNET_BYTES + header;
+    if (header < IPV4_BYTES || !packet_has(packet, start + UDP_BYTES))
+        return DAMAGED;
+    const uint8_t *ip = packet->data + ETHERNET_BYTES, *udp = ip + header;
+    if (checksum_fold(sum_of_words(ip, header)) != 0xffff)
+        return BAD_CHECKSUM;
+    if (ip[9] != PROTOCOL_UDP || read16(udp + 2) != port)
+        return FOREIGN;
+    uint32_t total = read16(ip + 2), udp_bytes = read16(udp + 4);
+    bool fragment = read16(ip + 6) & 0x3fff;
+    if (ip[0] >> 4 != 4 || fragment || ETHERNET_BYTES + total > packet->length || header + udp_bytes > total)
+        return DAMAGED;
+    *datagram = (struct datagram){packet, start + UDP_BYTES, start + udp_bytes};
+    if (!read16(udp + 6))
+        return ACCEPTED;
+    /* What is not stored is zeros, and adds nothing. */
+    uint32_t stored = earlier(udp_bytes, packet->stored - start);
+    uint32_t sum = sum_of_words(ip + 12, 8) + PROTOCOL_UDP + udp_bytes + sum_of_words(udp, stored);
+    return checksum_fold(sum) == 0xffff ? ACCEPTED : BAD_CHECKSUM;
+}
+
+bool udp_is_for(const struct packet *packet, const struct addresses *own) {
+    bool to_a_group = packet->data[0] & 1;
+    return (to_a_group || !memcmp(packet->data, own->source_mac, 6)) &&
+           !memcmp(packet->data + ETHERNET_BYTES + 16, own->source_ip, 4);
+}

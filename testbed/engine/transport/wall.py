@@ -1,0 +1,49 @@
+"""One Mininet host's RoCE, on the wall clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from testbed.engine.net.network import PacketNetwork
+from testbed.engine.net.wall import WallLoop
+from testbed.engine.transport.hosts import Hosts, NextHopMac, Notice
+from testbed.engine.transport.tuning import Tuning
+from testbed.plan.job import Flow
+from testbed.topology.graph import Topology
+
+_HOST_TICK_NS = 1_000_000
+
+
+class Card(NamedTuple):
+    """One of a host's ports. The link's delay and buffer are the switch's business."""
+
+    interface: str
+    rate_bps: float
+    delay_s: float = 0.0
+    buffer_packets: int = 0
+
+
+class RoceHost(Hosts):
+    """Make it inside the host's namespace; it works while `poll` runs. Times are on the monotonic clock."""
+
+    def __init__(
+        self,
+        host: str,
+        cards: Sequence[Card],
+        topology: Topology,
+        flows: Sequence[Flow],
+        tuning: Tuning,
+        next_hop_mac: NextHopMac,
+    ) -> None:
+        ports = list(zip(topology.ports[host].values(), cards, strict=True))
+        network = PacketNetwork({port.link: card for port, card in ports}, {})
+        super().__init__(network, topology, [host], flows, tuning, next_hop_mac)
+        interfaces = {(port.peer, port.peer_number): card.interface for port, card in ports}
+        self.loop = WallLoop(network, interfaces, _HOST_TICK_NS)
+        self.origin_s = self.loop.origin_s
+
+    def poll(self, until_s: float, wake_fds: Sequence[int] = ()) -> list[Notice]:
+        """Send and receive until there is news, a descriptor can be read, or the time has come."""
+        self.loop.run(until_s, wake_fds)
+        return self.take_notices()
