@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from testbed.base.notes import Note
+from testbed.base.units import PAYLOAD_BYTES, ROCE_HEADER_BYTES
 from testbed.scaling import Scale
 
 # The iterations that have a step: all; the first after a start or restart; that one, if it restores; those
@@ -31,8 +32,8 @@ class Wire:
 
 
 WIRES = {
-    "roce": Wire(17, 4791, 4096, 58),  # Ethernet, IPv4, UDP, BTH and ICRC
-    "tcp": Wire(6, 4791, 4096, 54),  # Ethernet, IPv4, and TCP without options
+    "roce": Wire(17, 4791, PAYLOAD_BYTES, ROCE_HEADER_BYTES),
+    "tcp": Wire(6, 4791, PAYLOAD_BYTES, 54),  # Ethernet, IPv4, and TCP without options
 }
 
 

@@ -101,6 +101,14 @@ class Scale:
         weight = math.log(self._bytes / _FINE_UP_TO, _COARSE_FROM / _FINE_UP_TO)
         return fine if weight <= 0 else coarse if weight >= 1 else fine ** (1 - weight) * coarse**weight
 
+    def timer_s(self, real_s: float) -> float:
+        """One of the transport's timers, in a run."""
+        return real_s * self.blend(self.emulated_s(1), self._slowdown)
+
+    def counter_bytes(self, real_bytes: float) -> float:
+        """One of the transport's byte counters, in a run."""
+        return real_bytes * self.blend(1 / self._bytes, 1)
+
     def links(self, topology: Topology, frame_bytes: int) -> dict[Link, EmulatedLink]:
         """A run's links. A buffer holds its real bytes, or in a coarse run its packets, up to 512."""
         stretch = self._slowdown if topology.rates_are_emulated else self.emulated_s(1)

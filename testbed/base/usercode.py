@@ -84,7 +84,7 @@ def load(path: Path, name: str) -> ModuleType:
     try:
         exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        raise InputError(describe(error, path)) from None
+        raise InputError(*explain(error, path)) from None
     finally:
         sys.path.remove(str(folder))
         sys.path.append(str(folder))
@@ -104,13 +104,13 @@ def _neighbours(path: Path, folder: Path) -> list[Path]:
     return [Path(file) for file in files if file and userfiles.is_the_users(file)]
 
 
-def describe(error: BaseException, path: Path) -> str:
-    """`my_cc.py:12: ZeroDivisionError: division by zero`, with the last line of that file that ran."""
+def explain(error: BaseException, path: Path) -> tuple[str, str]:
+    """What went wrong, and where: the last line of that file that ran."""
     lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)]
     if isinstance(error, SyntaxError) and not lines:
-        return f"{path}:{error.lineno}: {type(error).__name__}: {error.msg}"
+        return f"{type(error).__name__}: {error.msg}", f"{path}:{error.lineno}"
     kind = "" if isinstance(error, Error | OverdueError) else f"{type(error).__name__}: "
-    return f"{path}{f':{lines[-1]}' if lines else ''}: {kind}{error}"
+    return f"{kind}{error}", f"{path}:{lines[-1]}" if lines else str(path)
 
 
 def made_progress() -> None:

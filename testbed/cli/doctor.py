@@ -10,7 +10,7 @@ from collections.abc import Callable
 from testbed.base import locations, terminal
 from testbed.base.errors import Error, InputError
 from testbed.base.version import VERSION
-from testbed.engine import build
+from testbed.engine.core import binding, build
 from testbed.live import launch as live_launch
 from testbed.live.fabric import bmv2, sandbox
 from testbed.p4.frontend import compiler
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _c_compiler() -> str:
-    build.core()
+    binding.core()
     return " ".join(build.compiler())
 
 

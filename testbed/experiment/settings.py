@@ -17,7 +17,8 @@ from testbed.base.errors import InputError, quote, suggest
 from testbed.base.options import options_of
 from testbed.base.reading import Node, read_yaml
 from testbed.driver.setup import RunOptions
-from testbed.engine.options import ALGORITHMS, TransportOptions
+from testbed.engine.cc.parameters import BUNDLED
+from testbed.engine.transport.options import TransportOptions
 from testbed.experiment import kinds
 from testbed.p4.options import ProgramOptions
 from testbed.plan.options import PlanOptions, StorageOptions
@@ -41,7 +42,7 @@ OPTIONS = {name: option for group in GROUPS.values() for name, option in options
 _PRESETS = {"topo": ("topologies", ".yaml"), "model": ("workloads", ".yaml"), "p4": ("p4src", ".p4")}
 _OTHER_NAMES = {
     "model": (*micro.NAMES, *model_file.ALIASES),
-    "cc": ALGORITHMS,
+    "cc": (*BUNDLED, "python"),
     "placement": ("packed", "scattered"),
 }
 

@@ -11,7 +11,7 @@ from testbed.base.errors import InputError, RunError
 from testbed.base.inputs import Record
 from testbed.base.usercode import Scripting
 from testbed.driver.setup import RunOptions
-from testbed.engine import build
+from testbed.engine.core import binding
 from testbed.job import WIRES
 from testbed.live.bringup import bring_up
 from testbed.live.fabric import sandbox
@@ -41,7 +41,7 @@ def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -
     topology = plan.topology
     scripting = Scripting(Record(), run.seed, run.hook_limit)
     if switch == "embedded" or plan.wire.protocol == WIRES["roce"].protocol:
-        build.core()  # once, and before anything starts, so that a missing compiler is named
+        binding.core()  # once, and before anything starts, so that a missing compiler is named
     if run.slowdown is None:
         usable = USABLE_SHARE[switch] * measure(topology, programs, switch, scripting)
         # A power of two, so that the drift of a machine's speed seldom changes the scale between runs.

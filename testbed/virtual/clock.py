@@ -13,7 +13,7 @@ from testbed.base.errors import RunError
 from testbed.driver.roce_records import unusable_frames
 from testbed.driver.setup import Progress, Setup
 from testbed.driver.watch import Watch
-from testbed.engine.binding import LONGEST_S
+from testbed.engine.core.binding import LONGEST_S
 from testbed.runfolder.records import StepRecord
 from testbed.runner.faults.conductor import Conductor, watched_steps
 from testbed.runner.faults.controls import LinkState

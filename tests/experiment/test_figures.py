@@ -12,7 +12,7 @@ import testbed
 from testbed import report
 from testbed.base import locations
 from testbed.base.errors import RunError
-from testbed.engine import network
+from testbed.engine.net import network
 from testbed.report import pages
 from testbed.report.charts import network as pictures
 from tests.plan.playing import planned

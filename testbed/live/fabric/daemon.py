@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from testbed.base.errors import Error
-from testbed.engine.wall import SwitchDriver
+from testbed.engine.net.wall import SwitchDriver
 from testbed.live.fabric.sidechannel import Config, Stats
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.server import Server

@@ -10,7 +10,7 @@ from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
 from testbed.base.protobuf import varint
-from testbed.engine.switch import Refused, Switch
+from testbed.engine.switch import P4Switch, Refused
 from testbed.p4runtime.server.counters import Counters
 from testbed.p4runtime.server.digests import Digests
 from testbed.p4runtime.server.meters import Meters
@@ -68,7 +68,7 @@ def parse_read(request: bytes) -> tuple[int, Query]:
 class Pipeline:
     """The P4Runtime state of one program on one switch."""
 
-    def __init__(self, info: p4info.P4Info, switch: Switch, clock: Callable[[], int]) -> None:
+    def __init__(self, info: p4info.P4Info, switch: P4Switch, clock: Callable[[], int]) -> None:
         actions = Actions(info)
         self._profiles = {}
         for profile in info.action_profiles:

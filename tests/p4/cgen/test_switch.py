@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from testbed.engine.switch import Count, Digest, Rate, Refused, Replica, Switch
+from testbed.engine.switch import Count, P4Switch, Rate, Refused, Replica, SentDigest
 from testbed.p4 import cgen
 from testbed.p4.ir.entries import Call, Entry, Exact, Group, Lpm, Member, Range, Ternary
 from testbed.stf import script
@@ -17,7 +17,7 @@ def start():
     switches = []
 
     def make(name, **options):
-        switches.append(Switch(cgen.load(FOLDER / f"{name}.json"), **options))
+        switches.append(P4Switch(cgen.load(FOLDER / f"{name}.json"), **options))
         return switches[-1]
 
     yield make
@@ -175,7 +175,7 @@ def test_digests_wait_until_taken(start):
     switch = start("externs")
     output(switch, externs(a=5, b=9, wide=2**71 + 1), now_ns=123)
     output(switch, externs(a=4))
-    assert switch.take_digests() == [Digest("seen_t", (9, 2**71 + 1), 123)]
+    assert switch.take_digests() == [SentDigest("seen_t", (9, 2**71 + 1), 123)]
     assert switch.take_digests() == []
 
 

@@ -10,11 +10,12 @@ import pytest
 
 from benchmarks import conformance
 from testbed.base import locations
-from testbed.engine import build
+from testbed.engine.core import build
 from testbed.p4 import cgen
 from testbed.p4.cgen.translate import translate
 from testbed.stf import runner, script
 from tests.p4.cgen.vectors import FOLDER, PROGRAMS
+from tests.sanitizers import sanitizer_environment
 
 BUNDLED = locations.presets("p4src", ".json")
 
@@ -65,5 +66,5 @@ def test_all_of_this_holds_under_the_sanitizers():
     files = [str(here / f"test_{name}.py") for name in ("vectors", "expressions", "switch")]
     command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", "-m", "not bmv2", *files]
     command += ["-k", "not warnings and not embedded"]
-    done = subprocess.run(command, env=build.sanitizer_environment(), capture_output=True, text=True)
+    done = subprocess.run(command, env=sanitizer_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]

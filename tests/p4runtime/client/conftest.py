@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 import pytest
 
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.p4.loading import load_programs
 from testbed.p4.options import ProgramOptions
 from testbed.p4runtime.client.local import LocalClient
@@ -27,7 +27,7 @@ class Fabric:
         if p4 and (PROGRAMS / f"{p4}.p4").exists():
             p4 = str(PROGRAMS / f"{p4}.p4")
         self.topology = topology
-        self.switches = {name: Switch() for name in topology.switch}
+        self.switches = {name: P4Switch() for name in topology.switch}
         self.clients = {
             name: LocalClient(name, LocalStub(Device(each.id, self.switches[name], lambda: 0)), each.id)
             for name, each in topology.switch.items()
