@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.random_packets import differences, random_test, without_chance
 from testbed import codegen
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.errors import Error, InputError
 from testbed.stf import runner, script
 from testbed.stf.embedded import Embedded
@@ -94,7 +94,7 @@ def _frames_with_mistakes(program: bytes, lines: list[script.Line]) -> set[bytes
                 mistaken.add(frame)
             return sent
 
-    with closing(Switch(codegen.parse(program))) as switch:
+    with closing(P4Switch(codegen.parse(program))) as switch:
         play(lines, Names(program, "the program"), Watched(switch))
     return mistaken
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testbed.codegen.entries import Call, Entry, Member
-from testbed.engine.switch import Anomaly, Count, Rate, Replica, Switch
+from testbed.engine.switch import Anomaly, Count, P4Switch, Rate, Replica
 from testbed.stf.names import Array, Table
 from testbed.stf.target import Frame
 
@@ -16,7 +16,7 @@ _GAP_NS = 10_000  # between frames, on the clock that timestamps and meters see
 class Embedded:
     """See `target.Target`."""
 
-    def __init__(self, switch: Switch) -> None:
+    def __init__(self, switch: P4Switch) -> None:
         self._switch = switch
         self._now_ns = 1_000_000_000
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 
 from testbed import codegen
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.fabric import sandbox
 from testbed.stf.embedded import Embedded
 from testbed.stf.judging import Result, judge
@@ -28,7 +28,7 @@ def run(
     names = Names(program, source)
     if switch == "bmv2":
         return judge(lines, sandbox.call(partial(_play_on_bmv2, program, lines, names)))
-    with closing(Switch(codegen.parse(program, source=source), trace=trace)) as embedded:
+    with closing(P4Switch(codegen.parse(program, source=source), trace=trace)) as embedded:
         return judge(lines, play(lines, names, Embedded(embedded)))
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.engine.switch import Count, Switch
+from testbed.engine.switch import Count, P4Switch
 from testbed.switchd.status import Code, StatusError, by_id, by_id_or_all, invalid
 
 _SMALL = [bytes([value]) for value in range(0x80)]
@@ -68,7 +68,7 @@ def _encode(counter_id: int, index: int, packets: int, size_bytes: int) -> bytes
 class Counters:
     """The counter arrays of a loaded program."""
 
-    def __init__(self, info: p4info.P4Info, switch: Switch) -> None:
+    def __init__(self, info: p4info.P4Info, switch: P4Switch) -> None:
         self._counters = {counter.preamble.id: counter for counter in info.counters}
         self._switch = switch
 

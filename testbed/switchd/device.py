@@ -15,7 +15,7 @@ from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
 from testbed import codegen
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.errors import Error
 from testbed.switchd.pipeline import Pipeline, Query
 from testbed.switchd.status import Code, StatusError, invalid, switch_refusals
@@ -50,7 +50,7 @@ class _Saved:
     """A program that takes writes on a switch of its own, while the old one forwards until COMMIT."""
 
     config: _Config
-    switch: Switch
+    switch: P4Switch
     pipeline: Pipeline
     updates: list[pb.Update] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class Device:
     """The calls of P4Runtime, from any thread. `clock` gives the switch's own time in nanoseconds."""
 
     def __init__(
-        self, device_id: int, switch: Switch, clock: Callable[[], int], cpu: CpuPort | None = None
+        self, device_id: int, switch: P4Switch, clock: Callable[[], int], cpu: CpuPort | None = None
     ) -> None:
         self.id = device_id
         self._switch = switch
@@ -168,7 +168,7 @@ class Device:
         elif config.program is None and not (action == _Set.VERIFY_AND_COMMIT and self._switch.program):
             raise invalid("p4_device_config is empty; it must hold the BMv2 JSON that p4c wrote")
         elif action == _Set.VERIFY_AND_SAVE:
-            switch = Switch(config.program)
+            switch = P4Switch(config.program)
             self._saved = _Saved(config, switch, Pipeline(config.info, switch, self._clock))
         elif action == _Set.RECONCILE_AND_COMMIT and self._running:
             self._reconcile(config, self._running.state())
@@ -195,7 +195,7 @@ class Device:
             self._commit(saved.config).write(saved.updates)
 
     def _reconcile(self, config: _Config, state: list[pb.Update]) -> None:
-        trial = Switch(config.program)
+        trial = P4Switch(config.program)
         try:
             Pipeline(config.info, trial, self._clock).write(state)
         except StatusError as error:

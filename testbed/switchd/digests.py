@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.switchd.status import Code, StatusError, check_presence
 from testbed.switchd.values import to_bytes
 
@@ -71,7 +71,7 @@ class _Stream:
 class Digests:
     """The digests of a loaded program. One that no controller has configured is dropped."""
 
-    def __init__(self, info: p4info.P4Info, switch: Switch) -> None:
+    def __init__(self, info: p4info.P4Info, switch: P4Switch) -> None:
         self._switch = switch
         self._digests = {digest.preamble.id: digest for digest in info.digests}
         self._streams: dict[str, _Stream] = {}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from testbed.engine.net.network import LinkModel, PacketNetwork
-from testbed.engine.switch import Anomaly, Switch
+from testbed.engine.switch import Anomaly, P4Switch
 from testbed.switchd.device import Device
 from testbed.topology.graph import Link, QueueLimit, Topology
 
@@ -40,7 +40,7 @@ class Fleet:
         clock: Callable[[], int],
         limits: Iterable[QueueLimit] = (),
     ) -> None:
-        self.switches = {switch.name: Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
+        self.switches = {switch.name: P4Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
         ports = {switch.name: switch.cpu_port for switch in topology.switches if switch.cpu_port is not None}
         self.network = PacketNetwork(wires, self.switches, seed, ports)
         for limit in limits:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.engine.switch import Rate, Switch
+from testbed.engine.switch import P4Switch, Rate
 from testbed.switchd.counters import cell_index
 from testbed.switchd.status import Code, StatusError, by_id, by_id_or_all, invalid
 
@@ -50,7 +50,7 @@ def to_config(rates: Sequence[Rate]) -> pb.MeterConfig | None:
 class Meters:
     """The meter arrays of a loaded program."""
 
-    def __init__(self, info: p4info.P4Info, switch: Switch) -> None:
+    def __init__(self, info: p4info.P4Info, switch: P4Switch) -> None:
         self._meters = {meter.preamble.id: meter for meter in info.meters}
         self._switch = switch
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.engine.switch import Refused, Switch
+from testbed.engine.switch import P4Switch, Refused
 from testbed.switchd.counters import Counters, varint
 from testbed.switchd.digests import Digests
 from testbed.switchd.meters import Meters
@@ -67,7 +67,7 @@ def parse_read(request: bytes) -> tuple[int, Query]:
 class Pipeline:
     """The P4Runtime state of one program on one switch."""
 
-    def __init__(self, info: p4info.P4Info, switch: Switch, clock: Callable[[], int]) -> None:
+    def __init__(self, info: p4info.P4Info, switch: P4Switch, clock: Callable[[], int]) -> None:
         actions = Actions(info)
         self._profiles = {}
         for profile in info.action_profiles:

@@ -13,7 +13,7 @@ from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
 from testbed.codegen.entries import Call, Group, Member, Target
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.switchd.status import Code, StatusError, check_presence, invalid
 from testbed.switchd.values import Actions
 
@@ -43,7 +43,7 @@ class ActionProfile:
     """One action profile of a loaded program."""
 
     def __init__(
-        self, profile: p4info.ActionProfile, allowed: set[int], actions: Actions, switch: Switch
+        self, profile: p4info.ActionProfile, allowed: set[int], actions: Actions, switch: P4Switch
     ) -> None:
         self._id = profile.preamble.id
         self._name = profile.preamble.name

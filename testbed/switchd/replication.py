@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.engine.switch import Replica, Switch
+from testbed.engine.switch import P4Switch, Replica
 from testbed.switchd.status import Code, StatusError, check_presence, invalid
 
 MAX_ID = 2**15 - 1
@@ -35,7 +35,7 @@ def _check_group_id(group_id: int) -> None:
 class Replication:
     """The packet replication engine of one switch."""
 
-    def __init__(self, switch: Switch) -> None:
+    def __init__(self, switch: P4Switch) -> None:
         self._switch = switch
         self._groups: dict[int, pb.PacketReplicationEngineEntry] = {}
         self._sessions: dict[int, pb.PacketReplicationEngineEntry] = {}

@@ -37,7 +37,7 @@ class Table:
         info: p4info.P4Info,
         actions: Actions,
         profile: ActionProfile | None,
-        switch: engine.Switch,
+        switch: engine.P4Switch,
         clock: Callable[[], int],
     ) -> None:
         self._info = table

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from testbed import codegen
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.stf import runner, script
 from tests.codegen.vectors import PROGRAMS
 
@@ -125,7 +125,7 @@ def results_in(frame, wanted):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_expressions_have_the_values_of_unbounded_integers(seed):
     program, wanted = calculator(seed)
-    with closing(Switch(codegen.parse(program))) as switch:
+    with closing(P4Switch(codegen.parse(program))) as switch:
         for frame, results in cases(wanted, 100):
             ((_, sent),) = switch.process(0, frame)
             assert results_in(sent, wanted) == results

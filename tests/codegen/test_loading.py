@@ -11,7 +11,7 @@ from hypothesis import given
 from testbed import codegen
 from testbed.codegen.translate import translate
 from testbed.engine.core import build
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.errors import InputError
 from tests.codegen.vectors import FOLDER, PROGRAMS
 from tests.damage import damaged
@@ -75,7 +75,7 @@ def test_a_program_may_give_its_own_action_a_negative_argument():
         table = next(t for t in root["pipelines"][0]["tables"] if t["name"] == "MyIngress.by_constants")
         table["default_entry"]["action_data"] = ["-0x2"]
 
-    with closing(Switch(changed("tables", lower))) as switch:
+    with closing(P4Switch(changed("tables", lower))) as switch:
         assert switch.process(0, bytes(16))[0][1][4] == 0xFE
 
 

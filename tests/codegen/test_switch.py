@@ -7,7 +7,7 @@ import pytest
 
 from testbed import codegen
 from testbed.codegen.entries import Call, Entry, Exact, Group, Lpm, Member, Range, Ternary
-from testbed.engine.switch import Count, Rate, Refused, Replica, SentDigest, Switch
+from testbed.engine.switch import Count, P4Switch, Rate, Refused, Replica, SentDigest
 from testbed.stf import script
 from tests.codegen.vectors import FOLDER
 
@@ -17,7 +17,7 @@ def start():
     switches = []
 
     def make(name, **options):
-        switches.append(Switch(codegen.load(FOLDER / f"{name}.json"), **options))
+        switches.append(P4Switch(codegen.load(FOLDER / f"{name}.json"), **options))
         return switches[-1]
 
     yield make

@@ -7,7 +7,7 @@ from testbed import program
 from testbed.control.local import LocalClient
 from testbed.control.plane import ControlPlane
 from testbed.control.thresholds import Queues
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.program.options import ProgramOptions
 from testbed.switchd.device import Device
 from testbed.switchd.local import LocalStub
@@ -27,7 +27,7 @@ class Fabric:
         if p4 and (PROGRAMS / f"{p4}.p4").exists():
             p4 = str(PROGRAMS / f"{p4}.p4")
         self.topology = topology
-        self.switches = {name: Switch() for name in topology.switch}
+        self.switches = {name: P4Switch() for name in topology.switch}
         self.clients = {
             name: LocalClient(name, LocalStub(Device(each.id, self.switches[name], lambda: 0)), each.id)
             for name, each in topology.switch.items()

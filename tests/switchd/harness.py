@@ -18,7 +18,7 @@ from p4.config.v1 import p4info_pb2
 from p4.v1 import p4runtime_pb2 as pb
 from p4.v1 import p4runtime_pb2_grpc
 
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.fabric.children import Child
 from testbed.stf.dataplane import Dataplane
 from testbed.switchd.device import Device
@@ -86,7 +86,7 @@ class Embedded:
     def __init__(self):
         self.skipped_ns = 0
         self._to_controller, self._to_ports = [], queue.SimpleQueue()
-        self._switch, self._lock, self._start_ns = Switch(), threading.Lock(), time.monotonic_ns()
+        self._switch, self._lock, self._start_ns = P4Switch(), threading.Lock(), time.monotonic_ns()
         self._server = Server(Device(DEVICE_ID, self._switch, self._now_ns, self))
         self.address = self._server.address
 

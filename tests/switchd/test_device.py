@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from p4.v1 import p4runtime_pb2 as pb
 
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.switchd.device import Device
 from testbed.switchd.local import LocalStub
 from tests.switchd.harness import (
@@ -31,7 +31,7 @@ ROUTE = entry("by_exact", exact(0), port=2)
 
 class Local:
     def __init__(self):
-        self.switch = Switch()
+        self.switch = P4Switch()
         self.stub = LocalStub(Device(DEVICE_ID, self.switch, lambda: 0))
         self.load(ENTITIES)
 

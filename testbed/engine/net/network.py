@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from testbed.engine.core import binding
 from testbed.engine.core.binding import PICOSECONDS, picoseconds, records
 from testbed.engine.core.build import ffi
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.errors import RunError
 from testbed.topology.graph import Link, QueueLimit
 
@@ -84,7 +84,7 @@ class PacketNetwork:
     def __init__(
         self,
         wires: Mapping[Link, LinkModel],
-        switches: Mapping[str, Switch],
+        switches: Mapping[str, P4Switch],
         seed: int = 0,
         cpu_ports: Mapping[str, int] | None = None,
     ) -> None:

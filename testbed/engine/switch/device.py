@@ -52,7 +52,7 @@ class Anomaly:
         return f"{self.place}: {self.text} ({'once' if self.count == 1 else f'{self.count:,} times'})."
 
 
-class Switch:
+class P4Switch:
     """Without a program it drops everything. Switches with one program share its compiled code."""
 
     def __init__(self, program: Program | None = None, *, seed: int = 0, trace: bool = False) -> None:
