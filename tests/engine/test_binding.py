@@ -34,7 +34,7 @@ def test_the_engine_passes_its_tests_with_the_fields_of_the_header_reversed(tmp_
         "build.SOURCES = pathlib.Path(sys.argv[1]); sys.exit(pytest.main(sys.argv[2:]))"
     )
     files = [f"tests/engine/test_{name}.py" for name in ("network", "congestion_control", "user_class")]
-    options = "-qx", "-p", "no:cacheprovider", "tests/codegen/test_switch.py", *files
+    options = "-qx", "-p", "no:cacheprovider", "tests/p4/cgen/test_switch.py", *files
     command = [sys.executable, "-c", script, tmp_path / "engine", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]

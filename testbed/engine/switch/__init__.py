@@ -4,4 +4,4 @@ from testbed.engine.switch.arrays import Count, Rate, Refused
 from testbed.engine.switch.device import Anomaly, P4Switch, Replica, SentDigest
 from testbed.engine.switch.tables import MatchTable
 
-__all__ = ["Anomaly", "Count", "SentDigest", "MatchTable", "Rate", "Refused", "Replica", "P4Switch"]
+__all__ = ["Anomaly", "Count", "MatchTable", "P4Switch", "Rate", "Refused", "Replica", "SentDigest"]
