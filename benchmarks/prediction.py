@@ -1,7 +1,7 @@
 """Iteration times of runs in virtual time, beside their predictions.
 
-Micro-workloads run at true size, where congestion control matters. So they are run again with none, and
-with buffers that never fill, which is what the prediction assumes.
+All are at true size, where congestion control matters. So each is run again with none, and with
+buffers that never fill, which is what the prediction assumes.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ import testbed
 from testbed.base import locations
 
 TRAINING = [
-    *(f"topo={name}" for name in ("leafspine", "fattree", "rail", "dumbbell", "oversubscribed")),
-    "topo=oversubscribed placement=scattered",
-    "topo=dumbbell placement=scattered",
-    "topo=leafspine checkpoint=async iterations=2",
-    "topo=leafspine model=llama8b dp=64 zero=3",
-    "topo=leafspine model=mixtral",
-    "topo=oversubscribed model=mixtral placement=scattered",
+    *(
+        f"topo={name} model=llama1b"
+        for name in ("leafspine", "fattree", "rail", "dumbbell", "oversubscribed")
+    ),
+    *(f"topo={name} model=llama1b placement=scattered" for name in ("dumbbell", "oversubscribed")),
+    "topo=leafspine model=llama1b checkpoint=async iterations=2",
+    "topo=leafspine model=llama1b zero=3",
+    "topo=leafspine model=examples/two-mixtral-layers.yaml tp=2 ep=8 dp=32",
 ]
 MICRO = [
     *(f"topo=fattree model={name}" for name in ("allreduce", "alltoall", "permutation", "incast")),
@@ -44,7 +45,7 @@ def main() -> None:
     print(f"{'':<60}{'predicted':>10}{'DCQCN':>8}{'lossless':>10}")
     for case in TRAINING + MICRO:
         predicted_s, excess = measure(case)
-        lossless = f"{measure(case, lossless=True)[1]:+10.1%}" if case in MICRO else ""
+        lossless = f"{measure(case, lossless=True)[1]:+10.1%}"
         print(f"{case:<60}{predicted_s:8.4g} s{excess:+8.1%}{lossless}", flush=True)
 
 

@@ -3,7 +3,10 @@
 format: 1
 settings:
   topo: oversubscribed
-  model: mixtral
+  model: two-mixtral-layers.yaml
+  tp: 2
+  ep: 8
+  dp: 32
   clock: virtual
   recovery: selective # go-back-N takes a reordered packet for a lost one
 variants: # the first is the baseline
