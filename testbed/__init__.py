@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from testbed.base.errors import Error, InputError, RunError
 from testbed.base.version import VERSION
-from testbed.engine.cc import Ack, CongestionControl, Hop
+from testbed.engine.cc.base import Ack, CongestionControl, Hop
 
 if TYPE_CHECKING:
     from testbed.runfolder.run import Run

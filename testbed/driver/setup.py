@@ -11,7 +11,7 @@ from testbed.base.inputs import Record
 from testbed.base.options import option
 from testbed.base.units import auto_or, choice, integer, parse_bool, parse_duration, parse_positive
 from testbed.base.usercode import Scripting
-from testbed.engine.options import TransportOptions
+from testbed.engine.transport.options import TransportOptions
 from testbed.job import Job
 from testbed.p4.programs import Programs
 from testbed.plan.planning import Plan

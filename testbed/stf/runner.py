@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from testbed.engine.switch import Switch
+from testbed.engine.switch import P4Switch
 from testbed.live.fabric import sandbox
 from testbed.p4 import cgen
 from testbed.stf import bmv2
@@ -29,7 +29,7 @@ def run(
     names = Names(program, source)
     if switch == "bmv2":
         return judge(lines, sandbox.call(partial(_play_on_bmv2, program, lines, names)))
-    with closing(Switch(cgen.parse(program, source=source), trace=trace)) as embedded:
+    with closing(P4Switch(cgen.parse(program, source=source), trace=trace)) as embedded:
         return judge(lines, play(lines, names, Embedded(embedded)))
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from testbed.driver.setup import Setup
-from testbed.engine.transport import Transport
-from testbed.engine.tuning import tune
+from testbed.engine.transport.hosts import Hosts
+from testbed.engine.transport.tuning import tune
 from testbed.p4runtime.client.local import LocalClient
 from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
@@ -21,20 +21,10 @@ class Fabric(Fleet):
         wires = setup.links
         seed, limits = setup.options.seed, job.scale.queue_limits(topology)
         super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits)
-        self.tuning = tune(
-            setup.transport,
-            topology,
-            wires,
-            job.flows,
-            scale=job.scale,
-            total_bytes=job.planned_bytes,
-        )
-        self.transport = Transport(
-            self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac
-        )
+        self.tuning = tune(setup.transport, topology, wires, job)
+        self.transport = Hosts(self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac)
         clients = {
             name: LocalClient(name, LocalStub(device), device.id) for name, device in self.devices.items()
         }
-        self.plane = ControlPlane(
-            topology, setup.programs, clients, Queues(wires.__getitem__, job.scale), self
-        )
+        queues = Queues(wires.__getitem__, job.scale, job.wire.frame_bytes)
+        self.plane = ControlPlane(topology, setup.programs, clients, queues, self)

@@ -13,7 +13,7 @@ from testbed import scaling
 from testbed.base.errors import Error, InputError, RunError
 from testbed.driver.setup import Progress, RunOptions, Setup
 from testbed.driver.watch import Watch
-from testbed.engine import build
+from testbed.engine.core import binding
 from testbed.p4.programs import Programs
 from testbed.plan.planning import Plan
 from testbed.runfolder.recorder import Recorder
@@ -33,7 +33,7 @@ def choose_switch(wanted: str) -> str:
 
 def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -> Scale:
     """S and R, where the options leave them on auto."""
-    build.core()  # before anything starts, so that a missing compiler is named
+    binding.core()  # before anything starts, so that a missing compiler is named
     return scaling.for_virtual_clock(plan.load, run.scale, run.slowdown)
 
 

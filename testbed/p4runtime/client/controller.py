@@ -129,4 +129,5 @@ class Controller:
             try:
                 getattr(self._module, hook)(*arguments)
             except (Exception, SystemExit) as error:
-                raise RunError(f"the controller failed: {usercode.describe(error, self._path)}") from None
+                reason, place = usercode.explain(error, self._path)
+                raise RunError(f"the controller failed: {place}: {reason}") from None

@@ -37,7 +37,7 @@ class TableService:
         info: p4info.P4Info,
         actions: Actions,
         profile: ActionProfile | None,
-        switch: engine.Switch,
+        switch: engine.P4Switch,
         clock: Callable[[], int],
     ) -> None:
         self._info = table
@@ -55,7 +55,7 @@ class TableService:
         self.ages = table.idle_timeout_behavior == p4info.Table.NOTIFY_CONTROL
 
     @property
-    def _table(self) -> engine.Table:
+    def _table(self) -> engine.MatchTable:
         return self._switch.table(self._name)
 
     def write(self, update_type: int, message: pb.TableEntry) -> None:

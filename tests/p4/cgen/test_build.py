@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from testbed.base.errors import InputError, RunError
-from testbed.engine import build
+from testbed.engine.core import build
 
 
 @pytest.fixture(autouse=True)
