@@ -2,10 +2,12 @@
 
     python -m benchmarks.compilers programs p4c/testdata/p4_16_samples tutorials
     python -m benchmarks.compilers generated 2000
+    python -m benchmarks.compilers speed
 
 `programs` takes every v1model program in the folders. Both compilers must refuse it, or give the same P4Info.
 Then it must pass its X.stf on both switches, or else treat random packets as p4c's JSON does.
 `generated` runs random programs from both compilers on BMv2. What p4c gives is cached.
+`speed` gives the CPU time of a hop in virtual time, with fabric.p4 from each compiler.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ import json
 import re
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,6 +25,7 @@ from pathlib import Path
 from google.protobuf import text_format
 from p4.config.v1 import p4info_pb2
 
+import testbed
 from benchmarks import random_programs
 from benchmarks.conformance import lines_without_mistakes
 from benchmarks.random_packets import differences, random_test, without_chance
@@ -132,6 +136,24 @@ def check_generated(seeds: Sequence[int]) -> Iterator[tuple[str, str, str]]:
             yield (f"seed {seed}", WRONG, found[seed]) if seed in found else (f"seed {seed}", SAME, "")
 
 
+def speed() -> None:
+    """The least of five turns. A small run's time is taken from a large one's, to leave out the start."""
+
+    def cost(compiler: str, size: str) -> tuple[float, int]:
+        with tempfile.TemporaryDirectory() as folder:
+            started_s = time.process_time()
+            run = testbed.run(
+                clock="virtual", model="permutation", size=size, compiler=compiler, out=f"{folder}/run"
+            )
+            return time.process_time() - started_s, run.summary["packet_hops"]
+
+    cases = [(compiler, size) for size in ("1MiB", "1GiB") for compiler in ("p4c", "embedded")]
+    turns = [{case: cost(*case) for case in cases} for _ in range(5)]
+    for compiler in ("p4c", "embedded"):
+        small, large = (min(turn[compiler, size] for turn in turns) for size in ("1MiB", "1GiB"))
+        print(f"{compiler:<9}{(large[0] - small[0]) / (large[1] - small[1]) * 1e9:.0f} ns a hop")
+
+
 def _results(args: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
     if args.what == "generated":
         for first in range(0, args.count, PROGRAMS_IN_A_FILE):
@@ -151,9 +173,13 @@ def main() -> int:
     programs.add_argument("folders", type=Path, nargs="+")
     programs.add_argument("--packets", type=int, default=60)
     commands.add_parser("generated").add_argument("count", type=int)
+    commands.add_parser("speed")
     args = parser.parse_args()
     if not p4c.command():
         parser.error("this needs p4c")
+    if args.what == "speed":
+        speed()
+        return 0
     counts: Counter[str] = Counter()
     for name, result, detail in _results(args):
         counts[result] += 1
