@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
         if not lines:
             raise InputError("the test has no statements. Start with a packet line and an expect line.", path)
     compiled = find_program(args.program, compilers.from_flag(args.compiler))
-    print(compiled.origin, file=sys.stderr)
+    if not compiled.name.endswith(".json"):
+        print(compiled.origin, file=sys.stderr)
     for note in compiled.notes:
         print(note, file=sys.stderr)
     passed = True
