@@ -147,10 +147,10 @@ def speed() -> None:
             )
             return time.process_time() - started_s, run.summary["packet_hops"]
 
-    cases = [(compiler, size) for size in ("1MiB", "1GiB") for compiler in ("p4c", "embedded")]
+    cases = [(compiler, size) for size in ("1MiB", "256MiB") for compiler in ("p4c", "embedded")]
     turns = [{case: cost(*case) for case in cases} for _ in range(5)]
     for compiler in ("p4c", "embedded"):
-        small, large = (min(turn[compiler, size] for turn in turns) for size in ("1MiB", "1GiB"))
+        small, large = (min(turn[compiler, size] for turn in turns) for size in ("1MiB", "256MiB"))
         print(f"{compiler:<9}{(large[0] - small[0]) / (large[1] - small[1]) * 1e9:.0f} ns a hop")
 
 
