@@ -158,3 +158,8 @@ def test_the_json_names_lines_and_no_folder(tmp_path):
         12,
         "meta.x = (1 + hdr.h.a) * 2",
     )
+
+
+def test_a_deparser_emits_nothing_after_a_return(tmp_path):
+    output = compiled(tmp_path, program("$emit packet.emit(hdr.h); return; packet.emit(hdr.h);"))
+    assert sent(output, "embedded", ["01020304"]) == [bytes.fromhex("01020304")]

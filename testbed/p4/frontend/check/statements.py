@@ -68,9 +68,7 @@ def statement(node: nodes.Node, scope: Scope) -> Body:
             condition = coerce(expression(node.condition, scope), ty.BOOL)
             return (tree.If(at, condition, _branch(node.if_true, scope), _branch(node.if_false, scope)),)
         case nodes.Switch() | nodes.For() | nodes.Return() | nodes.Jump() if scope.place == "parser":
-            raise CompileError(
-                at, f"{at.text.split()[0].partition('(')[0]} cannot be used in a parser. Use transition."
-            )
+            raise CompileError(at, "a parser has no switch, loop, return or exit. Use transition.")
         case nodes.Switch():
             return (_switch(node, scope),)
         case nodes.For():

@@ -18,6 +18,7 @@ from testbed.p4.frontend.spans import CompileError, Span
 from testbed.p4.frontend.syntax import nodes
 
 _WORDS = {nodes.KeysProperty: "key", nodes.ActionsProperty: "actions", nodes.EntriesProperty: "entries"}
+_USERS = {"key": ("entries",), "actions": ("entries", "default_action")}
 _EXTERNS = {
     "implementation": ("action_profile", "action_selector"),
     "counters": ("direct_counter",),
@@ -33,12 +34,7 @@ def table(node: nodes.Table, scope: Scope) -> tree.Table:
         name = each.name.text if isinstance(each, nodes.Property) else _WORDS[type(each)]
         if name in written:
             raise CompileError(each.at, f"the table has two properties named {name}. Remove one.")
-        if (
-            name == "key"
-            and "entries" in written
-            or name == "actions"
-            and {"entries", "default_action"} & set(written)
-        ):
+        if any(user in written for user in _USERS.get(name, ())):
             raise CompileError(each.at, f"{name} must come before the properties that use it. Move it up.")
         written[name] = each
     key_list, action_list, entry_list, default_action = (
@@ -58,7 +54,12 @@ def table(node: nodes.Table, scope: Scope) -> tree.Table:
     properties = {
         name: _property(each, scope) for name, each in written.items() if isinstance(each, nodes.Property)
     }
-    has_entries = isinstance(entry_list, nodes.EntriesProperty)
+    entries, entries_are_const = None, False
+    if isinstance(entry_list, nodes.EntriesProperty):
+        entries, entries_are_const = (
+            _entries(entry_list, keys, actions, properties, scope),
+            entry_list.is_const,
+        )
     return tree.Table(
         node.name.text,
         node.name.at,
@@ -67,10 +68,8 @@ def table(node: nodes.Table, scope: Scope) -> tree.Table:
         tuple(actions),
         default,
         isinstance(default_action, nodes.Property) and default_action.is_const,
-        _entries(entry_list, keys, actions, properties, scope)
-        if isinstance(entry_list, nodes.EntriesProperty)
-        else None,
-        has_entries and getattr(entry_list, "is_const", False),
+        entries,
+        entries_are_const,
         properties,
     )
 

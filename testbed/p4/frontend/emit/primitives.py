@@ -37,6 +37,7 @@ class Primitives:
                 return _numbered(self.learn_lists, operand.name, operand.fields)
             case tuple():
                 return typed("parameters_vector", list(map(operands.parameter, operand)))
+        assert isinstance(operand, tree.Expression)
         return operands.parameter(operand)
 
     def calculation(self, calculation: flat.Calculation) -> str:

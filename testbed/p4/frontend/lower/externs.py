@@ -41,8 +41,6 @@ class Externs:
         self._flow, self._storage = flow, storage
         self._unnamed_digests: dict[Span, str] = {}
         self.stage = PARSER
-        self.checksums: list[flat.Checksum] = []
-        self.emitted: list[flat.Header] = []
 
     def call(
         self, call: tree.Call, receiver: Expression | None, values: list[Expression]
@@ -113,7 +111,6 @@ class Externs:
                 # p4c makes a real header of it, which BMv2 then counts in packet_length.
                 return self._storage.copy(value) if isinstance(call.type, ty.Header) else value
             case "emit", [flat.Header() as header]:
-                self.emitted.append(header)
                 self._flow.add(at, "emit", header)
             case "emit", [group] if not isinstance(group.type, ty.Header):
                 for part in parts(group):
@@ -161,8 +158,7 @@ class Externs:
                         )
                 algorithm_name, with_payload = _member(call, algorithm, "HashAlgorithm"), "payload" in name
                 calculation = flat.Calculation(algorithm_name, tuple(_listed(data)), with_payload)
-                self.checksums.append(flat.Checksum(condition, calculation, target, self.stage == UPDATE, at))
-                add("checksum")
+                add("checksum", flat.Checksum(condition, calculation, target, self.stage == UPDATE, at))
             case _:
                 raise unsupported(at, f"the extern {quote(name)}", "BMv2 runs only those of v1model.")
 

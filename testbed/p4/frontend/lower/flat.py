@@ -97,7 +97,16 @@ class Digest:
     fields: tuple[Expression, ...]
 
 
-Operand = Expression | Instance | Calculation | FieldList | Digest | tuple[Expression, ...]
+@dataclass(frozen=True)
+class Checksum:
+    condition: Expression
+    calculation: Calculation
+    target: Expression
+    is_update: bool
+    at: Span
+
+
+Operand = Expression | Instance | Calculation | Checksum | FieldList | Digest | tuple[Expression, ...]
 
 
 @dataclass(frozen=True)
@@ -192,15 +201,6 @@ class Table:
     size: int = 1024
     supports_timeout: bool = False
     externs: dict[str, Instance] = field(default_factory=dict)  # by the name of the property
-
-
-@dataclass(frozen=True)
-class Checksum:
-    condition: Expression
-    calculation: Calculation
-    target: Expression
-    is_update: bool
-    at: Span
 
 
 @dataclass

@@ -12,7 +12,7 @@ from testbed.p4.frontend.check import fold, tree
 from testbed.p4.frontend.check import types as ty
 from testbed.p4.frontend.check.tree import Expression, Variable
 from testbed.p4.frontend.lower import arithmetic, flat, matches, tables
-from testbed.p4.frontend.lower.externs import PARSER, UPDATE, VERIFY, Externs, Object
+from testbed.p4.frontend.lower.externs import PARSER, Externs, Object
 from testbed.p4.frontend.lower.flat import Block
 from testbed.p4.frontend.lower.flow import Flow
 from testbed.p4.frontend.lower.frames import BlockReference, CopyOut, EarlyRead, Frame
@@ -262,9 +262,6 @@ class Inliner(Evaluator):
         at, context = node.at, self._context
         self.flow.spend(at)
         match node:
-            case tree.Declare(value=Expression() as initial) if self.externs.stage in (VERIFY, UPDATE):
-                # Nothing can be assigned in these blocks, so a variable is only a name for its value.
-                context.frame.values[node.variable] = self.value(initial)
             case tree.Declare(variable=variable):
                 value = self.value(node.value) if node.value else None
                 place = context.frame.values[variable] = context.frame.place(variable)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from testbed.base.errors import quote
 from testbed.p4.frontend.check import tree
@@ -15,6 +16,8 @@ from testbed.p4.frontend.lower.frames import BlockReference
 from testbed.p4.frontend.lower.inline import Inliner
 from testbed.p4.frontend.lower.storage import Storage, parts
 from testbed.p4.frontend.spans import CompileError, unsupported
+
+T = TypeVar("T")
 
 _EXTERNS = (
     "counter",
@@ -58,18 +61,11 @@ def lower(source: tree.Program) -> flat.Program:
         values = dict(zip(block.frame.parameters, arguments.get(stage, usual), strict=False))
         with flow.apart() as code[stage]:
             inliner.apply(block.at, block.frame, values, is_top=True)
-    _require_only(
-        code[VERIFY],
-        "checksum",
-        f"{VERIFY} can only call verify_checksum, whose first argument is a condition",
-    )
-    _require_only(
-        code[UPDATE],
-        "checksum",
-        f"{UPDATE} can only call update_checksum, whose first argument is a condition",
-    )
-    _require_only(
-        code[DEPARSER], "emit", "a deparser can only call emit, which skips a header that is not valid"
+    rule = "can only call {}_checksum, whose first argument is a condition"
+    checksums = _only(code[VERIFY], flat.Checksum, f"{VERIFY} {rule.format('verify')}")
+    checksums += _only(code[UPDATE], flat.Checksum, f"{UPDATE} {rule.format('update')}")
+    emitted = _only(
+        code[DEPARSER], flat.Header, "a deparser can only call emit, which skips an invalid header"
     )
     field_lists: dict[int, list[flat.Field]] = {}
     for index, field in _preserved(metadata, ()):
@@ -85,8 +81,8 @@ def lower(source: tree.Program) -> flat.Program:
         code[PARSER],
         code[INGRESS],
         code[EGRESS],
-        inliner.externs.checksums,
-        inliner.externs.emitted,
+        checksums,
+        emitted,
     )
     _check_tables(program)
     for each in program.instances:
@@ -140,12 +136,14 @@ def _preserved(value: Expression, indices: tuple[int, ...]) -> Iterator[tuple[in
             yield from _preserved(part, tuple(map(int, mark.values)) if mark else indices)
 
 
-def _require_only(blocks: list[flat.Block], op: str, rule: str) -> None:
-    for block in blocks:
-        places = [each.at for each in block.primitives if each.op != op]
-        places += [] if isinstance(block.end, flat.Goto) else [block.end.at]
-        if places:
-            raise CompileError(places[0], f"on BMv2 {rule}. Move this to ingress or egress, or remove it.")
+def _only(blocks: list[flat.Block], kind: type[T], rule: str) -> list[T]:
+    """The operands of code that BMv2 takes as a plain list: of checksums, or of headers to emit."""
+    primitives = [each for block in blocks for each in block.primitives]
+    places = [block.end.at for block in blocks if not isinstance(block.end, flat.Goto)]
+    places += [each.at for each in primitives if each.op not in ("checksum", "emit")]
+    if places:
+        raise CompileError(places[0], f"on BMv2 {rule}. Move this to ingress or egress, or remove it.")
+    return [operand for each in primitives for operand in each.operands if isinstance(operand, kind)]
 
 
 def _check_tables(program: flat.Program) -> None:
