@@ -71,7 +71,7 @@ def test_a_program_that_adds_bytes_and_has_no_counters_carries_a_job(run):
 @pytest.mark.parametrize("transport", ["roce", "tcp"])
 def test_faults_own_their_drops_and_the_job_recovers(run, transport):
     faults = ["loss:s1-s2:1%", "drop:h1-h2:3", "mark:h2-h1:4", "slow:h2:2", "rate:h1-s1:50%@50%"]
-    done = run(**{**LINE, "size": "2MB"}, transport=transport, fault=faults, pcap="s3-s2")
+    done = run(**{**LINE, "size": "2MB", "channels": 1}, transport=transport, fault=faults, pcap="s3-s2")
     assert_all_delivered(done)
     drops, hosts = done.summary["drops"], done.summary["measurements"]
     assert drops["fault"] == sum(fault["drops"] for fault in done.summary["faults"]) > 1
