@@ -192,25 +192,21 @@ class Shrinker:
     """
 
     def __init__(self, scale: Scale, payload_bytes: int) -> None:
-        self._scale, self._payload_bytes = scale, payload_bytes
+        self.scale, self._payload_bytes = scale, payload_bytes
         self._owed: dict[object, float] = {}
-
-    def seconds(self, real_s: float) -> float:
-        """A gap's length."""
-        return self._scale.emulated_s(real_s)
 
     def packets(self, real_bytes: int) -> float:
         """How many packets some bytes fill."""
-        return self._scale.emulated_bytes(real_bytes) / self._payload_bytes
+        return self.scale.emulated_bytes(real_bytes) / self._payload_bytes
 
     def message(self, account: object, real_bytes: int) -> int:
         """A message's size. What rounding leaves over is kept on `account`, for the next message."""
-        if not self._scale.shrunk:
+        if not self.scale.shrunk:
             return real_bytes
-        owed = self._owed.get(account, 0.0) + self._scale.emulated_bytes(real_bytes)
+        owed = self._owed.get(account, 0.0) + self.scale.emulated_bytes(real_bytes)
         size_bytes = max(1, round(owed))
         # Near true size, only a message that is long enough not to notice is rounded.
-        if self.packets(real_bytes) * min(1.0, self._scale.real_bytes(1) - 1) >= 1:
+        if self.packets(real_bytes) * min(1.0, self.scale.real_bytes(1) - 1) >= 1:
             size_bytes = max(1, round(owed / self._payload_bytes)) * self._payload_bytes
         self._owed[account] = owed - size_bytes
         return size_bytes

@@ -11,7 +11,7 @@ from testbed.base import locations, terminal
 from testbed.base.errors import Error, InputError
 from testbed.base.version import VERSION
 from testbed.engine.core import binding, build
-from testbed.live import launch as live_launch
+from testbed.live import launch
 from testbed.live.fabric import bmv2, sandbox
 from testbed.p4.frontend import compiler
 
@@ -30,7 +30,7 @@ def _inside(outside: object) -> str:
 
 
 def _mininet() -> str:
-    live_launch.check_machine("embedded")
+    launch.choose_switch("embedded")
     return sandbox.call(_inside)
 
 

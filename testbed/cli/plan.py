@@ -13,7 +13,7 @@ from pathlib import Path
 from testbed.base import inputs
 from testbed.base.errors import InputError
 from testbed.cli import arguments
-from testbed.experiment import unused
+from testbed.experiment import idle_settings
 from testbed.experiment.prepare import fabric_to_plan, make_plan
 from testbed.experiment.settings import Settings
 from testbed.plan import document, search
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     with settings.explaining_errors():
         planned = make_plan(settings)
     described = document.describe(planned)
-    described["notes"] = [*described["notes"], *map(str, unused.in_plan(settings))]
+    described["notes"] = [*described["notes"], *map(str, idle_settings.in_plan(settings))]
     text = json.dumps(described) if args.json else plan_text.describe(described)
     if args.report:
         path = write_plan(described, planned.topology, Path(os.path.expanduser(args.report)))

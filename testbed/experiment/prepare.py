@@ -13,7 +13,7 @@ from testbed.base.errors import InputError
 from testbed.base.notes import warning
 from testbed.base.usercode import Scripting
 from testbed.driver.setup import RunOptions, Setup
-from testbed.experiment import unused
+from testbed.experiment import idle_settings
 from testbed.experiment.settings import Settings, flag
 from testbed.p4 import cgen
 from testbed.p4.loading import load_programs
@@ -130,7 +130,7 @@ def prepare(settings: Settings, folder: Path) -> Experiment:
     job = lower(planned, scale)
     faults = resolve(settings.faults, fabric, job, planned.run_s)
     with inputs.recording(record):
-        job = replace(job, notes=(*job.notes, *unused.in_run(settings, job)))
+        job = replace(job, notes=(*job.notes, *idle_settings.in_run(settings, job)))
     return Experiment(
         run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record, settings
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from testbed.base.errors import RunError
@@ -16,7 +16,7 @@ from testbed.live.fabric.embedded import EmbeddedSwitches
 from testbed.live.fabric.init import Outside
 from testbed.live.fabric.network import Network
 from testbed.live.fabric.probes import Pair, Probes
-from testbed.live.fabric.switches import Blueprint, Shape, Switches
+from testbed.live.fabric.switches import Blueprint, Switches
 from testbed.p4runtime.client import remote
 from testbed.p4runtime.client.gateway import Gateway
 from testbed.p4runtime.client.plane import ControlPlane
@@ -95,11 +95,11 @@ class LiveFabric:
 
 def blueprint_of(setup: Setup) -> Blueprint:
     """The fabric that a run needs."""
-    shapes = {}
-    for link, emulated in setup.links.items():
-        too_short = setup.switch == "bmv2" and emulated.delay_s < LEAST_DELAY_S
-        delay_s = 0.0 if too_short else emulated.delay_s
-        shapes[link] = Shape(emulated.rate_bps, delay_s, emulated.buffer_packets)
+    least_s = LEAST_DELAY_S if setup.switch == "bmv2" else 0.0
+    shapes = {
+        link: own if own.delay_s >= least_s else replace(own, delay_s=0.0)
+        for link, own in setup.links.items()
+    }
     faulty = tuple(dict.fromkeys(link for fault in setup.faults for link in fault.links))
     frame_bytes, seed = setup.job.wire.frame_bytes, setup.options.seed
     logs, limits = setup.folder / "logs", setup.job.scale.queue_limits(setup.topology)

@@ -16,10 +16,10 @@ from testbed.job import WIRES
 from testbed.live.bringup import bring_up
 from testbed.live.fabric import sandbox
 from testbed.live.fabric.init import Outside
-from testbed.live.fabric.switches import Blueprint, Shape
+from testbed.live.fabric.switches import Blueprint
 from testbed.p4.programs import Programs
 from testbed.plan.planning import Plan
-from testbed.scaling import Scale
+from testbed.scaling import EmulatedLink, Scale
 from testbed.topology.graph import Topology
 from testbed.topology.routes import Routes
 
@@ -64,7 +64,7 @@ def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -
 
 def measure(topology: Topology, programs: Programs, switch: str, scripting: Scripting) -> float:
     """The full packets a second that the switches send, in all, when nothing limits them but the CPU."""
-    unshaped = dict.fromkeys(topology.links, Shape(rate_bps=100e9, delay_s=0.0, buffer_packets=256))
+    unshaped = dict.fromkeys(topology.links, EmulatedLink(rate_bps=100e9, delay_s=0.0, buffer_packets=256))
     blueprint = Blueprint(topology, programs, unshaped, WIRES["tcp"].frame_bytes)
     try:
         return sandbox.call(partial(_flood, blueprint, switch, scripting)) or _UNMEASURED_HOPS_PER_S

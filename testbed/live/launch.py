@@ -17,20 +17,14 @@ from testbed.live.fabric import bmv2, sandbox
 from testbed.live.fabric.init import Outside
 from testbed.live.supervisor import Tick, run_job
 
-__all__ = ["check_machine", "choose_scale", "choose_switch", "run"]
+__all__ = ["choose_scale", "choose_switch", "run"]
 
 _PACKAGE_OF = {"ip": "iproute2", "tc": "iproute2", "bash": "bash"}
 
 
 def choose_switch(wanted: str) -> str:
-    """`bmv2` or `embedded`, which this machine can run."""
+    """`bmv2` or `embedded`; or an InputError that names what this machine lacks for it."""
     switch = wanted if wanted != "auto" else "bmv2" if bmv2.installed() else "embedded"
-    check_machine(switch)
-    return switch
-
-
-def check_machine(switch: str) -> None:
-    """Raise an InputError that names what this machine lacks for a run on `bmv2` or `embedded`."""
     if sys.platform != "linux":
         raise InputError("the wall clock needs Linux. Use the VM in vagrant/.")
     for tool, package in _PACKAGE_OF.items():
@@ -40,6 +34,7 @@ def check_machine(switch: str) -> None:
             )
     if switch == "bmv2":
         bmv2.check()
+    return switch
 
 
 def run(setup: Setup, progress: Progress) -> None:

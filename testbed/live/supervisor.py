@@ -27,7 +27,7 @@ from testbed.runner.steps import describe
 _POLLS, _LEAST_POLL_PERIOD_S = 400, 0.1
 _LEAD_S = 0.05  # for the order to start to reach every agent
 _LEAD_WITH_FAULTS_S = 0.25  # and for the links that fail at time 0 to do so before the first packet
-_READY_TIMEOUT_S, _FAREWELL_TIMEOUT_S = 120.0, 5.0
+_READY_TIMEOUT_S, _REPORT_TIMEOUT_S = 120.0, 5.0
 
 
 class Tick(NamedTuple):
@@ -153,7 +153,7 @@ class _Supervisor:
     def _dismiss(self, tolerated: tuple[type[Error], ...]) -> None:
         for host in self._team.connections:
             self._team.order(host, "stop")
-        deadline_s = time.monotonic() + _FAREWELL_TIMEOUT_S
+        deadline_s = time.monotonic() + _REPORT_TIMEOUT_S
         while self._selector.get_map() and (left_s := deadline_s - time.monotonic()) > 0:
             with suppress(*tolerated):
                 self._listen(left_s)

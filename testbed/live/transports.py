@@ -6,7 +6,6 @@ from functools import partial
 
 from testbed.driver.setup import Setup
 from testbed.engine.transport.tuning import tune
-from testbed.engine.transport.wall import Card
 from testbed.live.agent import roce, tcp
 from testbed.live.agent.team import Preparation
 from testbed.live.bringup import LiveFabric
@@ -23,10 +22,10 @@ def choose(fabric: LiveFabric, setup: Setup) -> tuple[Preparation, float]:
         return partial(tcp.prepare, topology), silence_s
     tuning = tune(setup.transport, topology, shapes, job, wall_clock=True)
     cards = {
-        host: [
-            Card(fabric.network.interfaces[host, number], shapes[port.link].rate_bps)
-            for number, port in topology.ports[host].items()
-        ]
+        host: {
+            fabric.network.interfaces[host, n]: shapes[port.link].rate_bps
+            for n, port in topology.ports[host].items()
+        }
         for host in job.hosts
     }
     # The transport's own complaint about a user's class comes first, and says more.

@@ -31,7 +31,7 @@ def write(folder: Path) -> Path:
 
 
 def write_plan(plan: Json, topology: Topology, path: Path) -> Path:
-    """Write the planned half of a report, from what `Plan.to_json` gives."""
+    """Write the planned half of a report, from what `plan.document.describe` gives."""
     return document.write(_of_plan(plan, topology), document.page_path(path, FILE))
 
 

@@ -11,7 +11,7 @@ import pytest
 from testbed.engine.net.wall import SwitchDriver
 from testbed.engine.transport.options import TransportOptions
 from testbed.engine.transport.tuning import tune
-from testbed.engine.transport.wall import Card, RoceHost
+from testbed.engine.transport.wall import RoceHost
 from testbed.job import Flow
 from testbed.live.fabric import linux, sandbox
 from testbed.p4.loading import load_programs
@@ -49,9 +49,7 @@ def transfer(mtu_of_h2, limit_s, _outside):
     ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__), fleet).set_up()
     flows = [Flow("h1", "h2", 50_000)]
     tuning = tune(TransportOptions(), TOPOLOGY, WIRES, job_of(flows), wall_clock=True)
-    hosts = [
-        RoceHost(name, [Card(name, 80e6)], TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")
-    ]
+    hosts = [RoceHost(name, {name: 80e6}, TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")]
     start_s, delivered, done = time.monotonic(), [], threading.Event()
 
     def receive():

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from testbed.base.errors import RunError
 from testbed.base.notes import Note, warning
@@ -17,6 +17,7 @@ from testbed.engine.core import binding
 from testbed.engine.core.binding import PICOSECONDS, picoseconds, records
 from testbed.engine.core.build import ffi
 from testbed.engine.switch import P4Switch
+from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Link, QueueLimit
 
 _EVENTS_PER_CALL = 1_000_000  # then Python runs again, and sees Ctrl-C
@@ -24,17 +25,6 @@ _EVENTS_PER_CALL = 1_000_000  # then Python runs again, and sees Ctrl-C
 _SLOT_BITS, _JUMBO_BITS = 8 * 2048, 8 * 9000
 _MOST_CAPTURED_BYTES = 2**31  # of all links: at true size, one link can carry a disk's worth
 _PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 2**18, 1)  # nanoseconds, Ethernet
-
-
-class LinkModel(Protocol):
-    """A link as it is emulated."""
-
-    @property
-    def rate_bps(self) -> float: ...
-    @property
-    def delay_s(self) -> float: ...
-    @property
-    def buffer_packets(self) -> int: ...
 
 
 class PortCounts(NamedTuple):
@@ -84,7 +74,7 @@ class PacketNetwork:
 
     def __init__(
         self,
-        wires: Mapping[Link, LinkModel],
+        wires: Mapping[Link, EmulatedLink],
         switches: Mapping[str, P4Switch],
         seed: int = 0,
         cpu_ports: Mapping[str, int] | None = None,

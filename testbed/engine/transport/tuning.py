@@ -11,10 +11,9 @@ from dataclasses import dataclass
 
 from testbed.engine.cc import parameters
 from testbed.engine.cc.parameters import BUNDLED, Tunable
-from testbed.engine.net.network import LinkModel
 from testbed.engine.transport.options import TransportOptions
 from testbed.job import Job
-from testbed.scaling import Scale
+from testbed.scaling import EmulatedLink, Scale
 from testbed.topology.graph import Link, QueueLimit, Topology
 from testbed.topology.routes import Routes
 
@@ -45,7 +44,7 @@ class Tuning:
 def tune(
     options: TransportOptions,
     topology: Topology,
-    wires: Mapping[Link, LinkModel],
+    wires: Mapping[Link, EmulatedLink],
     job: Job,
     wall_clock: bool = False,
 ) -> Tuning:
@@ -92,7 +91,7 @@ def _emulated(real: float, parse: object, scale: Scale) -> float:
 
 
 def _longest_path(
-    topology: Topology, wires: Mapping[Link, LinkModel], job: Job, ack_every: int
+    topology: Topology, wires: Mapping[Link, EmulatedLink], job: Job, ack_every: int
 ) -> tuple[float, float]:
     """The longest round trip with empty queues, and the most that full queues can add to one."""
     routes = Routes(topology)

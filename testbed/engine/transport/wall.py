@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from testbed.engine.net.network import PacketNetwork
 from testbed.engine.net.wall import WallLoop
 from testbed.engine.transport.hosts import Hosts, NextHopMac, Notice
 from testbed.engine.transport.tuning import Tuning
 from testbed.job import Flow
+from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Topology
 
 _HOST_TICK_NS = 1_000_000
-
-
-class Card(NamedTuple):
-    """One of a host's ports. The link's delay and buffer are the switch's business."""
-
-    interface: str
-    rate_bps: float
-    delay_s: float = 0.0
-    buffer_packets: int = 0
 
 
 class RoceHost(Hosts):
@@ -30,16 +21,16 @@ class RoceHost(Hosts):
     def __init__(
         self,
         host: str,
-        cards: Sequence[Card],
+        cards: Mapping[str, float],  # each interface's rate, in the order of the host's ports
         topology: Topology,
         flows: Sequence[Flow],
         tuning: Tuning,
         next_hop_mac: NextHopMac,
     ) -> None:
         ports = list(zip(topology.ports[host].values(), cards, strict=True))
-        network = PacketNetwork({port.link: card for port, card in ports}, {})
+        network = PacketNetwork({port.link: EmulatedLink(cards[name], 0.0, 0) for port, name in ports}, {})
         super().__init__(network, topology, [host], flows, tuning, next_hop_mac)
-        interfaces = {(port.peer, port.peer_number): card.interface for port, card in ports}
+        interfaces = {(port.peer, port.peer_number): name for port, name in ports}
         self.loop = WallLoop(network, interfaces, _HOST_TICK_NS)
         self.origin_s = self.loop.origin_s
 

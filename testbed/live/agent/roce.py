@@ -12,7 +12,7 @@ from testbed.driver import roce_records
 from testbed.engine.core import binding
 from testbed.engine.transport.hosts import NextHopMac
 from testbed.engine.transport.tuning import Tuning
-from testbed.engine.transport.wall import Card, RoceHost
+from testbed.engine.transport.wall import RoceHost
 from testbed.job import Job
 from testbed.live.agent.mail import Mail
 from testbed.live.agent.transport import Telemetry, Transport
@@ -24,7 +24,7 @@ from testbed.topology.graph import Link, Topology
 
 def prepare(
     topology: Topology,
-    cards: Mapping[str, Sequence[Card]],
+    cards: Mapping[str, Mapping[str, float]],
     tuning: Tuning,
     next_hop_mac: NextHopMac,
     job: Job,

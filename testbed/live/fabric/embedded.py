@@ -40,40 +40,40 @@ class EmbeddedSwitches:
         self.addresses: Mapping[str, str] = self._side.addresses
 
     def set_link(self, link: Link, state: LinkState) -> None:
-        self._side.set_link(link, state)
+        self._side.call("set_link", link, state.up, state.rate_share, state.loss)
 
     def tamper(self, link: Link, flow: FiveTuple, nth: int, action: Literal["drop", "mark"]) -> None:
-        self._side.tamper(link, flow.source_port, nth, action)
+        self._side.call("tamper", link, flow.source_port, nth, action)
 
     def fault_drops(self) -> Mapping[Link, int]:
-        totals = self._side.stats().totals
+        totals = self._side.call("stats").totals
         return {link: totals.fault_drops(link) for link in self._topology.links}
 
     def read_register(self, switch: str, name: str) -> list[int]:
-        return self._side.read_register(switch, name)
+        return self._side.call("read_register", switch, name)
 
     def write_register(self, switch: str, name: str, index: int, value: int) -> None:
-        self._side.write_register(switch, name, index, value)
+        self._side.call("write_register", switch, name, index, value)
 
     def capture(self, files: Mapping[Link, Path]) -> None:
-        self._side.flush()
+        self._side.call("flush")
         for link, path in files.items():
-            self._side.capture(link, path)
+            self._side.call("capture", link, path)
 
     def wire_counts(self) -> dict[PortKey, WireCounts]:
-        ports = self._side.stats().totals.ports
+        ports = self._side.call("stats").totals.ports
         return {
             key: WireCounts(*counts[:5]) for key, counts in ports.items() if key[0] in self._topology.switch
         }
 
     def health(self) -> Health:
         # Its ports count behind its sockets, so what those lose shows as a difference between a link's ends.
-        driver = self._side.stats().health
+        driver = self._side.call("stats").health
         return Health(
             0,
             driver.oversize_drops,
             driver.lateness_sum_s / max(1, driver.frames),
-            tuple(self._side.anomalies()),
+            tuple(self._side.call("anomalies")),
         )
 
     def check(self) -> None:

@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from testbed.base.errors import RunError
-from testbed.base.notes import Note
-from testbed.engine.net.network import LinkModel, Totals
+from testbed.engine.net.network import Totals
 from testbed.engine.net.wall import DriverHealth
-from testbed.runner.faults.controls import LinkState
+from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Link, QueueLimit, Topology
 
 _ANSWER_S = 60.0
@@ -25,7 +23,7 @@ class Config:
     """What `daemon.serve` runs. A switch's CPU port comes from the topology."""
 
     topology: Topology
-    links: Mapping[Link, LinkModel]  # as emulated
+    links: Mapping[Link, EmulatedLink]  # as emulated
     interfaces: Mapping[tuple[str, int], str]  # by host and port: the end of its veth that faces the fabric
     grpc_ports: Mapping[str, int] = field(default_factory=dict)  # by switch; any free one if missing
     seed: int = 0
@@ -46,39 +44,7 @@ class SideChannel:
         self._connection = connection
         self._lock = threading.Lock()
         self._last_error = "it has ended."
-        self.addresses: dict[str, str] = self._call(None)  # of P4Runtime, by switch
-
-    def set_link(self, link: Link, state: LinkState) -> None:
-        """Change a link's health, without telling the switches."""
-        self._call("set_link", link, state.up, state.rate_share, state.loss)
-
-    def tamper(self, link: Link, source_port: int, nth: int, action: str) -> None:
-        """`drop` or `mark` the nth data packet from a source port on a host's link, from now on."""
-        self._call("tamper", link, source_port, nth, action)
-
-    def capture(self, link: Link, path: Path) -> None:
-        """Write a link's frames to a pcap file from now on."""
-        self._call("capture", link, path)
-
-    def flush(self) -> None:
-        """Bring the capture files up to date."""
-        self._call("flush")
-
-    def read_register(self, switch: str, name: str) -> list[int]:
-        """Every cell of a register."""
-        return self._call("read_register", switch, name)
-
-    def write_register(self, switch: str, name: str, index: int, value: int) -> None:
-        """Set one cell of a register."""
-        self._call("write_register", switch, name, index, value)
-
-    def stats(self) -> Stats:
-        """The counts since the start."""
-        return self._call("stats")
-
-    def anomalies(self) -> list[Note]:
-        """A sentence for each thing that a program did and should not have."""
-        return self._call("anomalies")
+        self.addresses: dict[str, str] = self.call(None)  # of P4Runtime, by switch
 
     def last_words(self) -> str:
         """Why a daemon that has ended by itself did so."""
@@ -86,12 +52,8 @@ class SideChannel:
             self._last_error = self._connection.recv()[1]
         return self._last_error
 
-    def close(self) -> None:
-        """Finish the captures and end the daemon."""
-        with self._connection:
-            self._call("close")
-
-    def _call(self, name: str | None, *arguments: object) -> Any:
+    def call(self, name: str | None, *arguments: object) -> Any:
+        """One of the calls that `daemon` lists."""
         try:
             with self._lock:
                 if name:

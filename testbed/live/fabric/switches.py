@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple, Protocol
 from testbed.base.notes import Note
 from testbed.job import FiveTuple
 from testbed.p4.programs import Programs
+from testbed.p4runtime.client.watching import Registers
 from testbed.runner.faults.controls import LinkState
+from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Link, QueueLimit, Topology
 
 FIRST_GRPC_PORT = 50051  # inside the fabric's own namespace, where every port is free
@@ -20,21 +22,13 @@ MTU_HEADROOM_BYTES = 512  # for the headers that a program adds; BMv2 has room f
 PortKey = tuple[str, int]
 
 
-class Shape(NamedTuple):
-    """A link as emulated."""
-
-    rate_bps: float
-    delay_s: float
-    buffer_packets: int
-
-
 @dataclass(frozen=True)
 class Blueprint:
     """What a fabric is built from."""
 
     topology: Topology
     programs: Programs
-    shapes: Mapping[Link, Shape]
+    shapes: Mapping[Link, EmulatedLink]
     frame_bytes: int  # of a full data packet
     seed: int = 1
     faulty: tuple[Link, ...] = ()  # the links that faults may touch
@@ -77,7 +71,7 @@ class Health:
     refused: int = 0  # frames that a host's transport got and could not use
 
 
-class Switches(Protocol):
+class Switches(Registers, Protocol):
     """Every switch of a fabric, running."""
 
     addresses: Mapping[str, str]  # of P4Runtime, inside the fabric's namespace
@@ -91,12 +85,6 @@ class Switches(Protocol):
 
     def fault_drops(self) -> Mapping[Link, int]:
         """The frames that `set_link` and `tamper` have dropped."""
-
-    def read_register(self, switch: str, name: str) -> list[int]:
-        """Every cell of a register."""
-
-    def write_register(self, switch: str, name: str, index: int, value: int) -> None:
-        """Set one cell of a register."""
 
     def capture(self, files: Mapping[Link, Path]) -> None:
         """Write both directions of each link to a pcap file from now on. Earlier files are made whole."""

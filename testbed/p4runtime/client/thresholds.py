@@ -5,32 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from testbed.job import WIRES
 from testbed.p4 import contract
 from testbed.p4.entries.entities import default_entry, table_entry
 from testbed.p4.options import ProgramOptions, Threshold
 from testbed.p4.p4info import Message, P4Info
-from testbed.scaling import TRUE_SIZE, Scale
+from testbed.scaling import TRUE_SIZE, EmulatedLink, Scale
 from testbed.topology.graph import Link, Switch, Topology
-
-
-class EmulatedPort(Protocol):
-    """The switch port at each end of a link, as a run emulates it."""
-
-    @property
-    def rate_bps(self) -> float: ...
-
-    @property
-    def buffer_packets(self) -> int: ...
 
 
 @dataclass(frozen=True)
 class Queues:
     """How a run emulates its queues."""
 
-    of: Callable[[Link], EmulatedPort]
+    of: Callable[[Link], EmulatedLink]
     scale: Scale = TRUE_SIZE
     frame_bytes: int = WIRES["roce"].frame_bytes
 

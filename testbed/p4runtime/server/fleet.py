@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from testbed.base.notes import Note, warning
-from testbed.engine.net.network import LinkModel, PacketNetwork
+from testbed.engine.net.network import PacketNetwork
 from testbed.engine.switch import Anomaly, P4Switch
 from testbed.p4runtime.server.device import Device
+from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Link, QueueLimit, Topology
 
 
@@ -36,7 +37,7 @@ class Fleet:
     def __init__(
         self,
         topology: Topology,
-        wires: Mapping[Link, LinkModel],
+        wires: Mapping[Link, EmulatedLink],
         seed: int,
         clock: Callable[[], int],
         limits: Iterable[QueueLimit] = (),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from testbed.base.errors import InputError
-from testbed.plan.collectives import algorithms, dispatch
+from testbed.plan.collectives import algorithms, expert_dispatch
 from testbed.plan.collectives.algorithms import Ints, Layout, Round, Schedule
 from testbed.plan.network import Network, Pairs
 from testbed.plan.place.tenants import Tenant
@@ -188,8 +188,8 @@ class PatternMaker:
         if op.root >= count or len(op.shares) not in (0, count):
             raise InputError(f'"{op.name}" has a root or shares that do not fit its group of {count} ranks.')
         if op.routing and self.tenant.options.algorithm not in ("direct", "hierarchical"):
-            edges = dispatch.edges(layout, op.routing, op.shares, size_bytes)
-            return dispatch.schedule(layout, op.returning), edges
+            edges = expert_dispatch.edges(layout, op.routing, op.shares, size_bytes)
+            return expert_dispatch.schedule(layout, op.returning), edges
         if op.kind == "all_to_all":
             edges = algorithms.all_to_all_edges(size_bytes, count, op.shares, op.returning)
             return algorithms.schedule(op.kind, algorithm, layout), edges

@@ -84,7 +84,7 @@ class StepBuilder:
         compute_s: float = 0.0,
         exclusive: bool = False,
     ) -> int:
-        fixed_s, compute_s = self._shrinker.seconds(fixed_s), self._shrinker.seconds(compute_s)
+        fixed_s, compute_s = map(self._shrinker.scale.emulated_s, (fixed_s, compute_s))
         after = tuple(dict.fromkeys(after))
         self.steps.append(
             Step(host, activity, after, (), fixed_s + compute_s, None, 0, fixed_s, self._node.when, exclusive)

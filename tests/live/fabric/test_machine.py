@@ -3,7 +3,7 @@
 import pytest
 
 from testbed.base.errors import InputError
-from testbed.live import launch as live_launch
+from testbed.live import launch
 from testbed.live.fabric import sandbox
 
 
@@ -25,13 +25,13 @@ def install_bmv2(script, tmp_path, monkeypatch):
 def test_a_bmv2_that_cannot_shape_its_links_is_refused(script, message, tmp_path, monkeypatch):
     install_bmv2(script, tmp_path, monkeypatch)
     with pytest.raises(InputError, match=message):
-        live_launch.check_machine("bmv2")
+        launch.choose_switch("bmv2")
 
 
 def test_a_missing_bmv2_and_a_missing_tc_are_named_with_their_packages(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match="p4lang-bmv2"):
-        live_launch.check_machine("bmv2")
+        launch.choose_switch("bmv2")
     monkeypatch.setattr(sandbox, "search_path", lambda: str(tmp_path))
     with pytest.raises(InputError, match="iproute2"):
-        live_launch.check_machine("embedded")
+        launch.choose_switch("embedded")

@@ -10,7 +10,6 @@ from testbed.base.errors import RunError
 from testbed.live.fabric import daemon
 from testbed.live.fabric.children import start_python
 from testbed.live.fabric.sidechannel import Config, SideChannel
-from testbed.runner.faults.controls import LinkState
 from testbed.topology.graph import Link, Switch, Topology
 from tests.p4runtime.server.harness import CPU_PORT, DEVICE_ID, ENTITIES, controlling, frame
 
@@ -37,23 +36,23 @@ def test_a_controller_and_the_side_channel_reach_two_linked_switches(tmp_path):
                 for data in frames:
                     out.send(packet={"payload": data, "metadata": [{"metadata_id": 1, "value": b"\1"}]})
 
-            side.capture(LINK, tmp_path / "link.pcap")
-            side.write_register("s2", "In.last_a", 0, 5)
+            side.call("capture", LINK, tmp_path / "link.pcap")
+            side.call("write_register", "s2", "In.last_a", 0, 5)
             send(frame(14, a=77, b=1), frame(8, a=300), frame(13))
             packet = back.receive().packet
             assert (packet.payload, packet.metadata[0].value) == (frame(13), b"\2")
-            assert side.read_register("s2", "In.last_a") == [5, 77, 0, 0]
-            assert [str(note).split(",")[0] for note in side.anomalies()] == ["warning: on s2"]
+            assert side.call("read_register", "s2", "In.last_a") == [5, 77, 0, 0]
+            assert [str(note).split(",")[0] for note in side.call("anomalies")] == ["warning: on s2"]
             with pytest.raises(RunError, match="nothing"):
-                side.read_register("s2", "nothing")
+                side.call("read_register", "s2", "nothing")
 
-            side.set_link(LINK, LinkState(up=False))
+            side.call("set_link", LINK, False, 1.0, 0.0)
             send(frame(13))
-            while (totals := side.stats().totals).fault_drops(LINK) == 0:
+            while (totals := side.call("stats").totals).fault_drops(LINK) == 0:
                 pass
             assert (totals.ports["s1", 1].tx_packets, totals.ports["s2", 2].rx_packets) == (4, 3)
-        side.close()
+        side.call("close")
         with pytest.raises(RunError, match="has ended"):
-            side.stats()
+            side.call("stats")
     first_record = (tmp_path / "link.pcap").read_bytes()[24:48]
     assert struct.unpack("=8xII8s", first_record) == (8, 8, frame(14, a=77, b=1))
