@@ -242,6 +242,8 @@ def wrap(data: Any, source: str, where: str = "", key: str = "", depth: int = 0)
 def read_yaml(path: Path) -> Node:
     """A YAML file of one document, with the line of each value."""
     text = read_text(path, MAX_YAML_BYTES)
+    if path.suffix.lower() == ".json" and looks_like_json(text):  # YAML lacks its comments
+        return wrap(read_json(path), str(path))
     try:
         _check_extent(text, path)
         root = yaml.compose(text, Loader=_LOADER)

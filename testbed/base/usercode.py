@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import io
 import modulefinder
 import os
 import random
@@ -10,12 +11,13 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from types import FrameType, ModuleType
+from typing import Any
 
 from testbed.base import inputs, reading, userfiles
 from testbed.base.errors import Error, InputError
@@ -27,6 +29,7 @@ _LAST_CHANCE = 2  # times the limit, after which the process ends
 _scripts: set[str] = set()  # the files that have been loaded, as their frames name them
 _imported: set[str] = set()  # the modules that those found beside them
 _looks = 0  # for how long one call has lasted
+_rehearsal = False
 
 
 class OverdueError(SystemExit):
@@ -70,11 +73,30 @@ def _forget(modules: set[str], import_path: list[str], dont_write_bytecode: bool
     sys.path[:], sys.dont_write_bytecode = import_path, dont_write_bytecode
 
 
+@contextmanager
+def rehearsing() -> Iterator[None]:
+    """Around a run that the user did not ask for. Their Python is silent, and fails rather than write."""
+    global _rehearsal
+    _rehearsal = True
+    try:
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        _rehearsal = False
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if _rehearsal and inputs.active() and userfiles.has_effect(event, arguments) and _caller():
+        raise SystemExit(event)  # which passes the user's own handlers
+    userfiles.record(_caller, event, arguments)
+
+
 def load(path: Path, name: str) -> ModuleType:
     """Run a file afresh, as the module `name`. The files that it imports and opens are inputs too."""
     text, folder = reading.read_text(path), path.resolve().parent
     if not _scripts:
-        sys.addaudithook(partial(userfiles.record, _caller))
+        sys.addaudithook(_audit)
     _scripts.add(str(path))
     module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up
     # C libraries find what lies beside a script, and was never copied, only at its first place.

@@ -32,6 +32,11 @@ _TAKING_PATHS = (
     (os, "scandir"),
 )
 
+_EFFECTS = (
+    *("os.mkdir", "os.remove", "os.rename", "os.system", "os.fork", "subprocess.Popen"),
+    *("socket.connect", "socket.sendto", "sqlite3.connect"),
+)
+
 Caller = Callable[[], Path | None]  # the script whose call is under way
 
 
@@ -69,6 +74,13 @@ def _stored(script: Path, file: str) -> str:
             return file
         copy = inputs.from_cwd(script, file)
         return str(copy) if os.path.exists(copy) else inputs.original(file) if inputs.run_of(file) else file
+
+
+def has_effect(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether an audited event may change something outside the process."""
+    if event != "open":
+        return event in _EFFECTS
+    return bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)) and is_the_users(str(arguments[0]))
 
 
 def record(caller: Caller, event: str, arguments: tuple[Any, ...]) -> None:

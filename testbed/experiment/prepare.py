@@ -101,7 +101,9 @@ def _check_unchanged(settings: Settings) -> None:
     """A run that has no copies of its files can be repeated only while they are as they were."""
     if not settings.repeats or (settings.repeats / inputs.NOTE).exists():
         return
-    for name, digest in Run(settings.repeats).summary["input_files"].items():
+    with inputs.recording(None):
+        digests = Run(settings.repeats).summary["input_files"]
+    for name, digest in digests.items():
         paths = () if name in settings.anew else settings.paths().get(name, ())
         if paths and digest != inputs.digest(b"".join(reading.read_bytes(Path(path)) for path in paths)):
             raise InputError(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import io
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from testbed import scaling
+from testbed.base import usercode
 from testbed.base.errors import Error, InputError, RunError
 from testbed.driver.setup import Progress, RunOptions, Setup
 from testbed.driver.watch import Watch
@@ -44,13 +44,12 @@ def run(setup: Setup, progress: Progress) -> None:
     def part(number: int) -> Progress:
         return lambda share: progress((number + share) / (len(costed) + 1))
 
-    # These come first, so that what the user's own code leaves behind is that of the run itself.
     for number, fault in enumerate(costed):
         others = tuple(other for other in setup.faults if other is not fault)
         quiet = dataclasses.replace(setup.options, pcap=(), watch=False)
-        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RunError):
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Error):
             baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
-            with contextlib.redirect_stdout(io.StringIO()):
+            with usercode.rehearsing():
                 without_s[fault.text] = _run(baseline, part(number), {})
     _run(setup, part(len(costed)), without_s)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import testbed
-from testbed.base import locations
+from testbed.base import inputs, locations
 from testbed.base.errors import InputError, RunError
 from testbed.cli.main import main
 from testbed.p4.finding import find_program
@@ -239,3 +239,24 @@ def test_a_shrunk_run_is_not_ranked_against_one_that_queues_slowed(virtual, caps
     assert "No ranking" in compare(capsys, virtual(**incast, scale=20), virtual(**incast, topo="fattree"))
     said = compare(capsys, virtual(model="gpt2", dp=16, scale=20), virtual(model="gpt2", dp=16))
     assert "An iteration of" in said and "scaled differently" in said
+
+
+def test_the_run_that_measures_a_faults_cost_writes_nothing_of_the_users(virtual):
+    write(c_py="def setup(topology, switches):\n    open('lab/log.txt', 'a').write('once')")
+    (fault,) = virtual(**SMALL, controller="lab/c.py", fault="drop:h2-h1:3").summary["faults"]
+    assert Path("lab/log.txt").read_text() == "once" and fault["time_lost_s"] is None
+    write(c_py="def setup(topology, switches): print(open(__file__).read())")
+    (fault,) = virtual(**SMALL, controller="lab/c.py", fault="drop:h2-h1:3").summary["faults"]
+    assert fault["time_lost_s"] is not None
+
+
+def test_a_repeat_of_a_run_without_copies_has_the_inputs_of_a_fresh_one(virtual):
+    first = virtual(**SMALL)
+    shutil.rmtree(first.folder / "inputs")
+    (first.folder / inputs.NOTE).unlink(missing_ok=True)
+    assert virtual(first.folder).summary["inputs"] == first.summary["inputs"]
+
+
+def test_an_experiment_in_json_may_have_comments(virtual):
+    write(e_json='// mine\n{"model": "incast", // or permutation\n"size": "100kB", "overlap": false,}')
+    assert virtual("lab/e.json").summary["settings"]["overlap"].lower() == "false"
