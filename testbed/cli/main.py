@@ -21,6 +21,7 @@ COMMANDS = {
     "shell": "bring up the fabric, and give the Mininet prompt",
     "new": "write a P4 program and a packet test to start from",
     "stf": "run packet tests on a P4 program",
+    "trace": "show one packet's way through the fabric",
     "report": "rebuild a run's report",
     "compare": "compare runs",
     "sweep": "run a grid of settings and seeds",

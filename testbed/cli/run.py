@@ -14,12 +14,13 @@ from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn, Time
 from rich.progress import Progress as Bar
 
 from testbed import report
-from testbed.base import units
+from testbed.base import reading, units
 from testbed.base.errors import RunError
 from testbed.cli import arguments
 from testbed.driver.setup import Progress
 from testbed.experiment import duration, session, twin
 from testbed.experiment.prepare import Experiment
+from testbed.runfolder import files
 from testbed.runfolder.run import Run
 from testbed.scaling import TRUE_SIZE
 
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
         with progress_bar(setup.settings.run.watch) as progress:
             finished = session.execute(setup, progress)
     except RunError as error:
+        show_first_drop(setup.folder)
         raise RunError(f"{error}\n{kept}") from None
     except KeyboardInterrupt:
         print(f"\nThe run is incomplete. {kept}", file=sys.stderr)
@@ -56,8 +58,17 @@ def run(args: argparse.Namespace) -> int:
                 session.execute_twin(setup, progress)
     finally:
         finished = Run(setup.folder)
+        show_first_drop(setup.folder)
         print(report.terminal(finished))
     return INVALID if "invalid" in (finished.verdict, finished.at_true_size.verdict) else 0
+
+
+def show_first_drop(folder: Path) -> None:
+    """Print what a run, or else its twin, has written about the first packet that its program lost."""
+    for heading, run in ("", folder), ("In the twin: ", folder / files.TWIN):
+        if (run / files.FIRST_DROP).is_file():
+            print(f"\n{heading}{reading.read_text(run / files.FIRST_DROP)}", flush=True)
+            return
 
 
 def _twin_time(setup: Experiment) -> str:

@@ -15,7 +15,7 @@ from testbed import report
 from testbed.base import units
 from testbed.base.errors import InputError
 from testbed.cli import arguments
-from testbed.cli.run import progress_bar
+from testbed.cli.run import progress_bar, show_first_drop
 from testbed.driver.setup import Progress
 from testbed.experiment import session
 from testbed.experiment.prepare import Experiment, prepare
@@ -64,8 +64,11 @@ def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
 
         def run_workload() -> None:
             claimed = session.claim(setup, next(folders))
-            with progress_bar(claimed.settings.run.watch) as progress:
-                finished = session.execute(claimed, progress, on_this_fabric, "the shell makes none")
+            try:
+                with progress_bar(claimed.settings.run.watch) as progress:
+                    finished = session.execute(claimed, progress, on_this_fabric, "the shell makes none")
+            finally:
+                show_first_drop(claimed.folder)
             print(report.terminal(finished))
 
         rates = dict.fromkeys(units.format_rate(shape.rate_bps) for shape in blueprint.shapes.values())

@@ -39,6 +39,11 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
 
 def unusable_frames(counts: HostCounts) -> list[str]:
     """Sentences on the frames that reached a host and were of no use to it."""
+    return [f"Hosts refused {count:,} of their frames {reason}" for count, reason in refusals(counts)]
+
+
+def refusals(counts: HostCounts) -> list[tuple[int, str]]:
+    """How many frames were refused for each reason that occurred."""
     reasons = (
         (counts.foreign, "for not being RoCE. The program must take off the headers that it puts on."),
         (counts.misdelivered, "for another's MAC address, IP address or queue pair."),
@@ -49,4 +54,4 @@ def unusable_frames(counts: HostCounts) -> list[str]:
         ),
         (counts.bad_checksum, f"for a wrong checksum. {CHECKSUM_ADVICE}"),
     )
-    return [f"Hosts refused {count:,} of their frames {reason}" for count, reason in reasons if count]
+    return [(count, reason) for count, reason in reasons if count]

@@ -110,10 +110,10 @@ def _check_unchanged(settings: Settings) -> None:
             )
 
 
-def prepare(settings: Settings, folder: Path) -> Experiment:
-    """Read, plan, compile and scale. Nothing is written to `folder`."""
+def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) -> Experiment:
+    """Read, plan, compile and scale, by default for the clock's driver. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
-    driver = driver_of(run)
+    driver = driver or driver_of(run)
     switch = driver.choose_switch(run.switch)
     if run.twin and settings.transport.transport == "tcp":
         raise InputError("a twin runs in virtual time, which has RoCE only. Leave out --twin, or TCP.")

@@ -12,11 +12,15 @@ from typing import NamedTuple
 from testbed.base.errors import Error, RunError
 from testbed.base.notes import Note, warning
 from testbed.base.units import format_duration
+from testbed.driver.debugging import keep_messages, keep_routes
 from testbed.driver.setup import Setup
+from testbed.job import Flow
 from testbed.live import checks, transports
 from testbed.live.agent.host import FinalReport, Started, Status
 from testbed.live.agent.team import Assignment, Team
 from testbed.live.bringup import LiveFabric, blaming
+from testbed.live.debugging import explain_losses, explain_unreached
+from testbed.live.fabric.probes import UnreachableError
 from testbed.live.faults import LiveControls
 from testbed.live.observer import Observer
 from testbed.runfolder.recorder import Recorder
@@ -44,7 +48,8 @@ def run_job(fabric: LiveFabric, setup: Setup, tell: Callable[[Tick], None], *, l
     supervisor = None
     try:
         with blaming(fabric.switches):
-            fabric.require_reach([(flow.source, flow.destination) for flow in job.flows])
+            keep_routes(setup.folder, fabric.plane)
+            _require_reach(fabric, setup)
             preparation, silence_s = transports.choose(fabric, setup)
             assignment = Assignment(
                 job, fabric.network.namespaces, watched_steps(setup.faults, job), preparation, setup.scripting
@@ -55,9 +60,27 @@ def run_job(fabric: LiveFabric, setup: Setup, tell: Callable[[Tick], None], *, l
     except (Error, KeyboardInterrupt) as error:
         reason = str(error) or "The run was interrupted."
         with suppress(Error):
-            recorder.close(supervisor.outcome(reason) if supervisor else Outcome(error=reason))
+            recorder.close(outcome := supervisor.outcome(reason) if supervisor else Outcome(error=reason))
+            keep_messages(setup.folder, fabric.switches.take_messages())
+            if supervisor and isinstance(error, Error):
+                explain_losses(fabric, setup, supervisor.flows_with_losses(), outcome.drops.program)
         raise
-    recorder.close(supervisor.outcome(None))
+    recorder.close(outcome := supervisor.outcome(None))
+    keep_messages(setup.folder, fabric.switches.take_messages())
+    if outcome.drops.program:
+        explain_losses(fabric, setup, supervisor.flows_with_losses(), outcome.drops.program)
+
+
+def _require_reach(fabric: LiveFabric, setup: Setup) -> None:
+    """What was dropped before the probes is not theirs, and what they got over is not the job's."""
+    fabric.switches.take_first_drops()
+    try:
+        fabric.require_reach([(flow.source, flow.destination) for flow in setup.job.flows])
+    except UnreachableError as error:
+        with suppress(Error):
+            explain_unreached(fabric, setup, error.pairs)
+        raise
+    fabric.switches.take_first_drops()
 
 
 class _Supervisor:
@@ -215,6 +238,10 @@ class _Supervisor:
         causes = [self._conductor.diagnosis(), *warnings[:3]]
         stuck = f"the job is stuck: nothing got through for {format_duration(silence_s)}."
         return "\n  ".join([stuck, *silent[:3], *waits, *filter(None, causes)])
+
+    def flows_with_losses(self) -> list[Flow]:
+        totals = (each for report in self._reports.values() for each in report.flows)
+        return [self._setup.job.flows[n] for n in sorted({each.flow for each in totals if each.retransmits})]
 
     def outcome(self, error: str | None) -> Outcome:
         outcome = self._observer.outcome(self._reports, self._run_s, error)

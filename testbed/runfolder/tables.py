@@ -80,6 +80,7 @@ ITERATIONS = _table("iterations.csv", "iteration:int job:str start_s end_s durat
 BURSTS = _table("bursts.csv", "host:str start_s end_s size_bytes:int")
 COMPLETION = _table("completion.csv", "category:str share duration_s")
 WRITES = _table("writes.csv", "real_time_s switch:str request:str status:str change:str")
+LOG_MSG = _table("log_msg.csv", "switch:str line:str text:str")
 FLOW_TOTALS = _table(
     "raw/flows.csv",
     "flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int",
@@ -90,7 +91,7 @@ PUBLIC = {
     table.file.removesuffix(".csv"): table
     for table in (
         *(PORTS, LINKS, FLOWS, COLLECTIVES, ITERATIONS, BURSTS, COMPLETION),
-        *(TIMELINE, CRITICAL_PATH, STEPS, IN_BAND, TELEMETRY, WRITES),
+        *(TIMELINE, CRITICAL_PATH, STEPS, IN_BAND, TELEMETRY, WRITES, LOG_MSG),
     )
 }
 

@@ -20,6 +20,7 @@ from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Outcome
 from testbed.scaling import Scale
 from testbed.virtual.clock import Clock
+from testbed.virtual.debugging import kept_for_debugging
 from testbed.virtual.fabric import Fabric
 from testbed.virtual.observer import Observer
 
@@ -51,11 +52,13 @@ def run(setup: Setup, progress: Progress) -> None:
         with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RunError):
             baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
             with contextlib.redirect_stdout(io.StringIO()):
-                without_s[fault.text] = _run(baseline, part(number), {})
+                without_s[fault.text] = _run(baseline, part(number), {}, is_kept=False)
     _run(setup, part(len(costed)), without_s)
 
 
-def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+def _run(
+    setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]], is_kept: bool = True
+) -> dict[str, float]:
     """Gives the real time at which each job's last iteration ended."""
     recorder = Recorder(setup.folder, setup.topology, setup.job)
     outcome, error = Outcome(port_source="engine"), None
@@ -66,6 +69,8 @@ def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, 
             contextlib.ExitStack() as stack,
         ):
             fabric.plane.set_up()
+            if is_kept:
+                stack.enter_context(kept_for_debugging(setup, fabric))
             watch = stack.enter_context(Watch(setup)) if setup.options.watch else None
             observer = Observer(setup, fabric, recorder)
             clock = Clock(setup, fabric, observer, progress, watch)

@@ -40,6 +40,8 @@ struct switch_counts {
     uint64_t unconnected; /* of those transmitted, to a port that has no link */
 };
 
+#define MAX_MESSAGES 1000 /* of log_msg, that a switch keeps. One more shows that there were more. */
+
 struct count {
     uint64_t packets, bytes;
 };
@@ -87,6 +89,7 @@ void device_free(struct device *device);
 void *device_replicas(struct device *device);
 struct switch_counts *device_counts(struct device *device);
 struct log *device_log(struct device *device, bool digests);
+struct log *device_first_drop(struct device *device);
 struct log *device_process(struct device *device, const uint8_t *frame, uint32_t stored, uint32_t length,
                            uint32_t port, uint64_t now_ns);
 struct entry *table_insert(void *table, uint32_t key_words, uint32_t range_words, uint64_t rank,

@@ -1,7 +1,7 @@
 """The P4 pipeline, and the control plane's side of it."""
 
 from testbed.engine.switch.arrays import Count, Rate, Refused
-from testbed.engine.switch.device import Anomaly, P4Switch, Replica, SentDigest
+from testbed.engine.switch.device import Anomaly, Drop, P4Switch, Replica, SentDigest
 from testbed.engine.switch.tables import MatchTable
 
-__all__ = ["Anomaly", "Count", "SentDigest", "MatchTable", "Rate", "Refused", "Replica", "P4Switch"]
+__all__ = ["Anomaly", "Count", "Drop", "SentDigest", "MatchTable", "Rate", "Refused", "Replica", "P4Switch"]

@@ -134,7 +134,7 @@ static void unload(struct device *device) {
     }
     device->free_phvs = NULL;
     device->generation++;
-    device->digests.used = device->trace.used = 0;
+    device->digests.used = device->trace.used = device->first_drop.used = 0;
     free(device->state);
 }
 
@@ -151,6 +151,7 @@ void device_free(struct device *device) {
     table_clear(&device->replicas);
     free(device->digests.bytes);
     free(device->trace.bytes);
+    free(device->first_drop.bytes);
     free(device->scratch.bytes);
     free(device->processed.bytes);
     free(device);
@@ -166,6 +167,10 @@ struct switch_counts *device_counts(struct device *device) {
 
 struct log *device_log(struct device *device, bool digests) {
     return digests ? &device->digests : &device->trace;
+}
+
+struct log *device_first_drop(struct device *device) {
+    return &device->first_drop;
 }
 
 /* One frame through a switch whose queues are idle. Returns a record of each that leaves, by its port. */

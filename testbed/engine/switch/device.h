@@ -26,6 +26,8 @@ struct phv_head {
     uint16_t resubmit_list;
     uint16_t recirculate_list;
     bool exited;
+    uint8_t drop_site : 7; /* the number of the latest mark_to_drop, or 0 */
+    uint8_t is_copy : 1;
 };
 
 struct device {
@@ -38,7 +40,8 @@ struct device {
     uint64_t random;
     struct table replicas; /* by multicast group, or MIRROR_KEY + session: a count, then port + rid << 16 */
     struct log digests, trace; /* of words */
-    struct log scratch, processed;
+    struct log scratch, processed, first_drop;
+    uint64_t messages; /* of log_msg, since the trace was last taken */
 };
 
 #define CLONE_REQUESTED 0x8000

@@ -39,6 +39,16 @@ class SentDigest(NamedTuple):
     time_ns: int
 
 
+class Drop(NamedTuple):
+    """A frame that a program dropped, as it arrived."""
+
+    time_ns: int
+    port: int
+    frame: bytes
+    stage: str  # "ingress" or "egress"
+    place: str  # of its mark_to_drop, or empty
+
+
 @dataclass(frozen=True)
 class Anomaly:
     """Something that the program did and should not have."""
@@ -201,9 +211,18 @@ class P4Switch:
         return digests
 
     def take_trace(self) -> list[TraceEvent]:
-        """With trace=True, the events since the last call."""
+        """The events since the last call. Without trace=True, they are only the first of log_msg's."""
         program = self._loaded()
         return decode_trace(self._take(digests=False), self._translation.events, program, self._tables)
+
+    def take_first_drop(self) -> Drop | None:
+        """The first since the last call, leaving out copies and packets that went round again."""
+        with self._guard():
+            taken = binding.take(self._c.device_first_drop(self.address))
+        for record, frame in binding.records(taken):
+            stage, place = "egress" if record.kind else "ingress", self._translation.drop_sites[record.value]
+            return Drop(record.time // 1000, record.index, frame, stage, place)
+        return None
 
     def _take(self, digests: bool) -> bytes:
         with self._guard():

@@ -101,6 +101,12 @@ static inline uint64_t *trace_event(struct device *device, uint64_t event, uint3
     return words;
 }
 
+/* Likewise for log_msg, the one event that every build records. */
+static inline uint64_t *message_event(struct device *device, uint64_t event, uint32_t count) {
+    device->messages = device->trace.used ? device->messages + 1 : 0;
+    return TRACING || device->messages <= MAX_MESSAGES ? trace_event(device, event, count) : NULL;
+}
+
 static inline void trace_words(struct device *device, uint64_t event, const uint64_t *values,
                                uint32_t count) {
     uint64_t *words = trace_event(device, event, count);

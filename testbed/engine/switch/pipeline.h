@@ -63,6 +63,7 @@ OUT_OF_LINE struct phv *duplicate(struct device *device, const struct phv *origi
     copy->head.ingress_length = original->head.ingress_length;
     copy->head.length = original->head.length;
     copy->head.parsed = original->head.parsed;
+    copy->head.is_copy = true;
     return copy;
 }
 
@@ -164,6 +165,20 @@ OUT_OF_LINE void multicast(struct device *device, struct phv *phv, uint64_t grou
     release_packet(device, phv->head.packet);
 }
 
+/* The first frame that the program drops is kept, if it is still the frame that arrived. */
+OUT_OF_LINE void drop_as_marked(struct device *device, struct phv_head *head, bool in_egress) {
+    TRACE(EVENT_DROPPED, 0);
+    if (!device->first_drop.used && !head->passes && !head->is_copy) {
+        struct log_record record = {.time = 1000 * device->now_ns,
+                                    .value = head->drop_site,
+                                    .kind = in_egress,
+                                    .index = head->ingress_port,
+                                    .size = head->packet->length};
+        log_add_frame(&device->first_drop, record, head->packet);
+    }
+    drop_packet(device, head->packet);
+}
+
 static void run_ingress(struct device *device, struct phv *phv, struct packet **end) {
     struct state *state = device->state;
     while (phv) {
@@ -186,8 +201,7 @@ static void run_ingress(struct device *device, struct phv *phv, struct packet **
         if (UNLIKELY(get_mcast_grp(phv))) {
             multicast(device, phv, get_mcast_grp(phv), end);
         } else if (UNLIKELY(get_egress_spec(phv) == SWITCH_DROP_PORT)) {
-            TRACE(EVENT_DROPPED, 0);
-            drop_packet(device, phv->head.packet);
+            drop_as_marked(device, &phv->head, false);
         } else {
             set_instance_type(phv, NORMAL);
             enqueue(device, phv, get_egress_spec(phv), end);
@@ -233,8 +247,7 @@ static struct packet *dequeue(struct p4switch *sw, struct packet *packet, uint32
     if (UNLIKELY(phv->head.clone_session))
         end = clone(device, phv, EGRESS_CLONE, end);
     if (UNLIKELY(get_egress_spec(phv) == SWITCH_DROP_PORT)) {
-        TRACE(EVENT_DROPPED, 0);
-        drop_packet(device, packet);
+        drop_as_marked(device, &phv->head, true);
         return queued;
     }
     update_checksums(state, phv);

@@ -15,7 +15,9 @@ from typing import Any, Literal
 
 from testbed.base.errors import InputError, RunError
 from testbed.base.notes import Note
-from testbed.live.fabric import linux, thrift
+from testbed.engine.switch import Drop
+from testbed.engine.switch.trace import TraceEvent
+from testbed.live.fabric import bmv2_log, linux, thrift
 from testbed.live.fabric.children import Child
 from testbed.live.fabric.network import Network
 from testbed.live.fabric.relay import Relay, Span
@@ -128,6 +130,8 @@ class Bmv2Switches:
         self._relayed = {link: index for index, link in enumerate(network.relay_ends)}
         self._limits = {(each.switch, each.port, each.priority): each for each in blueprint.queue_limits}
         self._socket_drops = 0
+        programs = {name: given.program.json for name, given in blueprint.programs.switches.items()}
+        self._logging = {name: program for name, program in programs.items() if bmv2_log.formats(program)}
         self._notes = list(_limits(blueprint))
         self.version = version()
         self.addresses: Mapping[str, str] = {
@@ -146,7 +150,8 @@ class Bmv2Switches:
         self._shape()
 
     def _command(self, switch: Switch) -> list[str]:
-        command = [PROGRAM, "--no-p4", "--device-id", str(switch.id), "--log-console", "--log-level", "warn"]
+        level = "info" if switch.name in self._logging else "warn"
+        command = [PROGRAM, "--no-p4", "--device-id", str(switch.id), "--log-console", "--log-level", level]
         for port in self._topology.ports[switch.name]:
             command += ["-i", f"{port}@{self._network.interfaces[switch.name, port]}"]
         command += ["--thrift-port", str(self._thrift_ports[switch.name])]
@@ -254,6 +259,15 @@ class Bmv2Switches:
         late_s = self._relay.call("lateness_s") if self._relay else 0.0
         return Health(self._socket_drops, late_s=late_s, notes=tuple(self._notes))
 
+    def take_messages(self) -> dict[str, list[TraceEvent]]:
+        return {
+            name: bmv2_log.messages(program, self._processes[name].take_output(bmv2_log.KEPT_BYTES))
+            for name, program in self._logging.items()
+        }
+
+    def take_first_drops(self) -> dict[str, Drop]:
+        return {}
+
     def _children(self) -> list[Child]:
         return [*self._processes.values(), *([self._relay.process] if self._relay else [])]
 
@@ -261,6 +275,8 @@ class Bmv2Switches:
         try:
             for child in self._children():
                 child.check()
+            for name in self._logging:
+                self._processes[name].cut_output(bmv2_log.KEPT_BYTES)
             self.fault_drops()  # the relay answers with its failure, if it has one
         except RunError as error:
             if "packet_buffer.h" not in str(error):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import signal
 import socket
@@ -33,6 +34,7 @@ class Child:
             if log:
                 log.parent.mkdir(exist_ok=True)
             self._output = log.open("a+b") if log else tempfile.TemporaryFile()  # noqa: SIM115 (see `close`)
+            fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # so that it can be cut as it grows
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -44,6 +46,7 @@ class Child:
         except OSError as error:
             raise RunError(f"{title} could not be started: {error}.") from None
         self.pid = self._process.pid
+        self._taken_bytes = 0
 
     @property
     def has_left(self) -> bool:
@@ -58,6 +61,18 @@ class Child:
             self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 1000))
             last_lines = self._output.read().decode(errors="replace").splitlines()[-5:]
             raise RunError("\n  ".join([f"{self.title} {how}.", *last_lines]))
+
+    def cut_output(self, kept_bytes: int) -> None:
+        """Keep only the start of the output that has not been taken."""
+        if os.fstat(self._output.fileno()).st_size > self._taken_bytes + kept_bytes:
+            os.ftruncate(self._output.fileno(), self._taken_bytes + kept_bytes)
+
+    def take_output(self, kept_bytes: int) -> str:
+        """The start of the output since the last call."""
+        self.cut_output(kept_bytes)
+        output = os.pread(self._output.fileno(), kept_bytes, self._taken_bytes)
+        self._taken_bytes += len(output)
+        return output.decode(errors="replace")
 
     def close(self) -> None:
         """End the process, and those that it started."""

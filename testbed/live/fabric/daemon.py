@@ -56,6 +56,8 @@ def _serve(config: Config, connection: Connection, stack: ExitStack) -> None:
         "stats": lambda: Stats(network.totals(), driver.health()),
         "read_register": fleet.read_register,
         "write_register": fleet.write_register,
+        "take_messages": fleet.take_messages,
+        "take_first_drops": fleet.take_first_drops,
         "anomalies": lambda: [*fleet.anomalies(), *network.capture_notes()],
     }
     connection.send(({name: server.address for name, server in servers.items()}, None))

@@ -9,6 +9,8 @@ from typing import Literal
 
 from testbed.base.errors import RunError
 from testbed.base.version import VERSION
+from testbed.engine.switch import Drop
+from testbed.engine.switch.trace import TraceEvent
 from testbed.job import FiveTuple
 from testbed.live.fabric import daemon
 from testbed.live.fabric.children import start_python
@@ -75,6 +77,12 @@ class EmbeddedSwitches:
             driver.lateness_sum_s / max(1, driver.frames),
             tuple(self._side.anomalies()),
         )
+
+    def take_messages(self) -> dict[str, list[TraceEvent]]:
+        return self._side.take_messages()
+
+    def take_first_drops(self) -> dict[str, Drop]:
+        return self._side.take_first_drops()
 
     def check(self) -> None:
         if self._process.has_left:

@@ -20,12 +20,18 @@ from testbed.live.fabric.switches import MTU_HEADROOM_BYTES
 
 Pair = tuple[str, str]
 
-_PORT = 4792
+PORT = 4792
 _HEADER_BYTES = 28  # IPv4 and UDP
 _NUMBER = struct.Struct("!I")
 _IN_FLIGHT = 32  # enough to keep a fabric busy, and too few to overflow its sockets
 _IN_FLIGHT_PER_HOST = 4
 _FRUITLESS_ROUNDS = 3
+
+
+class UnreachableError(RunError):
+    """Probes did not get through."""
+
+    pairs: Sequence[Pair] = ()
 
 
 class Probes:
@@ -42,7 +48,7 @@ class Probes:
                 handle = self._sockets[host] = socket.socket(type=socket.SOCK_DGRAM)
             linux.enlarge_buffers(handle)
             handle.setblocking(False)
-            handle.bind((network.topology.host[host].ip, _PORT))
+            handle.bind((network.topology.host[host].ip, PORT))
             self._selector.register(handle, selectors.EVENT_READ)
 
     def close(self) -> None:
@@ -53,22 +59,23 @@ class Probes:
 
     def require(self, pairs: Sequence[Pair]) -> None:
         """Raise a RunError that names a pair between which a full packet does not get through."""
-        if not (missing := self.unreached(pairs, self._full_bytes)):
-            return
-        source, destination = missing[0]
+        if missing := self.unreached(pairs, self._full_bytes):
+            error = UnreachableError(self._why_unreached(*missing[0]))
+            error.pairs = missing
+            raise error
+
+    def _why_unreached(self, source: str, destination: str) -> str:
         counts = self._network.protocol_counts(destination)
         if counts.get("InCsumErrors"):
-            raise RunError(
-                f"{destination} refuses the packets from {source} for a wrong checksum. {CHECKSUM_ADVICE}"
-            )
+            return f"{destination} refuses the packets from {source} for a wrong checksum. {CHECKSUM_ADVICE}"
         if counts.get("InTruncatedPkts"):
-            raise RunError(f"{destination} refuses the packets from {source}: the program cuts them short.")
-        if not self.unreached(missing[:1]):
-            raise RunError(
+            return f"{destination} refuses the packets from {source}: the program cuts them short."
+        if not self.unreached([(source, destination)]):
+            return (
                 f"small packets from {source} reach {destination}, but full ones do not: they outgrow the "
                 f"links' MTU of {self._network.mtu:,} bytes. A program may add {MTU_HEADROOM_BYTES} bytes."
             )
-        raise RunError(
+        return (
             f"{source} cannot reach {destination} ({self._network.topology.host[destination].ip}), so the "
             "workload was not started. Check the program's forwarding and its table entries."
         )
@@ -110,7 +117,7 @@ class Probes:
         return delivered / elapsed_s
 
     def _send(self, pair: Pair, number: int, size_bytes: int) -> None:
-        address = self._network.topology.host[pair[1]].ip, _PORT
+        address = self._network.topology.host[pair[1]].ip, PORT
         with suppress(OSError):  # as good as lost
             self._sockets[pair[0]].sendto(_NUMBER.pack(number).ljust(size_bytes, b"\0"), address)
 

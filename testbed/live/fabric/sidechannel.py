@@ -14,6 +14,8 @@ from testbed.base.errors import RunError
 from testbed.base.notes import Note
 from testbed.engine.net.network import LinkModel, Totals
 from testbed.engine.net.wall import DriverHealth
+from testbed.engine.switch import Drop
+from testbed.engine.switch.trace import TraceEvent
 from testbed.runner.faults.controls import LinkState
 from testbed.topology.graph import Link, QueueLimit, Topology
 
@@ -79,6 +81,14 @@ class SideChannel:
     def anomalies(self) -> list[Note]:
         """A sentence for each thing that a program did and should not have."""
         return self._call("anomalies")
+
+    def take_messages(self) -> dict[str, list[TraceEvent]]:
+        """See `Fleet`."""
+        return self._call("take_messages")
+
+    def take_first_drops(self) -> dict[str, Drop]:
+        """See `Fleet`."""
+        return self._call("take_first_drops")
 
     def last_words(self) -> str:
         """Why a daemon that has ended by itself did so."""

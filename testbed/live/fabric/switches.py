@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from testbed.base.notes import Note
+from testbed.engine.switch import Drop
+from testbed.engine.switch.trace import TraceEvent
 from testbed.job import FiveTuple
 from testbed.p4.programs import Programs
 from testbed.runner.faults.controls import LinkState
@@ -106,6 +108,12 @@ class Switches(Protocol):
 
     def health(self) -> Health:
         """Losses and lateness since the start."""
+
+    def take_messages(self) -> dict[str, list[TraceEvent]]:
+        """The first that each switch's log_msg has printed since the last call."""
+
+    def take_first_drops(self) -> dict[str, Drop]:
+        """The first frame that each program has dropped since the last call, where that is known."""
 
     def check(self) -> None:
         """Raise a RunError that names a switch that has died."""

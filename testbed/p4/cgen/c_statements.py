@@ -17,7 +17,14 @@ from testbed.p4.ir.model import Counter, Meter, Register, Statement, words_for
 
 DROP_PORT = 511
 # For the others, p4c records the source of an argument and not of the statement.
-_TRACED = ("assign", "assign_header", "add_header", "remove_header", "push", "pop", "mark_to_drop", "exit")
+_TRACED = ("assign_header", "add_header", "remove_header", "push", "pop", "mark_to_drop", "exit")
+# The primitives that write one field, and which of their operands it is.
+_TARGETS = {
+    **{"assign": 0, "register_read": 0, "execute_meter": 2},
+    **{"modify_field_rng_uniform": 0, "modify_field_with_hash_based_offset": 0},
+}
+_TEMPORARY = re.compile(r"tmp(_\d+)*")  # p4c's own, which hold parts of expressions
+_DROP_SITES = 128  # what phv_head has room for
 _REPEATS = ("resubmit", "recirculate", "clone_egress_pkt_to_egress")
 _REQUESTS = {"resubmit": "resubmit_list", "recirculate": "recirculate_list", "generate_digest": "digest_list"}
 
@@ -50,14 +57,16 @@ class Statements:
         with at(source, quote(source.text or statement.op)):
             lines = [comment(source)] if source.text else []
             lines += self._unit.trace("do", source.text) if source.text and statement.op in _TRACED else []
+            lines += self._lookahead_check(statement.operands[1]) if statement.op == "assign" else []
+            lines += self._note_drop_site() if statement.op in ("drop", "mark_to_drop") else []
             self._unit.repeats += [source.place] if statement.op in _REPEATS else []
-            return lines + self._translate(statement)
+            return lines + self._trace_change(statement, self._translate(statement))
 
     def _translate(self, statement: Statement) -> list[str]:
         values, unit, op = self._values, self._unit, statement.op
         match op, statement.operands:
             case "assign" | "assign_VL", (target, value):
-                return self._lookahead_check(value) + values.assign(target, value)
+                return values.assign(target, value)
             case "assign_header", (to, source):
                 return self._assign_header(to, source)
             case "assign_union", (to, source):
@@ -85,7 +94,8 @@ class Statements:
                 check = unit.check("assertion", f"{unit.source.text or op} does not hold")
                 return [f"holds({values.truth(condition)}, {check});"]
             case "log_msg", (text, logged):
-                return self._trace_values("log", re.split(r"\{\}", text, maxsplit=len(logged) or -1), logged)
+                pieces = re.split(r"\{\}", text, maxsplit=len(logged) or -1)
+                return self._record("log", pieces, [("", value) for value in logged])
             case "clone_ingress_pkt_to_egress" | "clone_egress_pkt_to_egress", (session, field_list):
                 return [
                     f"phv->head.clone_session = (uint16_t){values.low(session)} | CLONE_REQUESTED;",
@@ -195,20 +205,48 @@ class Statements:
     def trace_named(self, kind: str, title: str, shown: Sequence[tuple[str, Expression]]) -> list[str]:
         """Statements that record "title: a=1 b=2", if this is the tracing build."""
         pieces = [f"{title + ':' if n == 0 else ''} {name}=" for n, (name, _) in enumerate(shown)]
-        return self._trace_values(kind, pieces or [title], [value for _, value in shown])
+        return self._record(kind, pieces or [title], shown) if self._unit.tracing else []
 
-    def _trace_values(self, kind: str, pieces: Sequence[str], shown: Sequence[Expression]) -> list[str]:
-        if not self._unit.tracing:
-            return []
-        shown = [operation("&", v, ones(1024)) if v.bits > ex.MAX_VALUE_BITS else v for v in shown]
+    def _trace_change(self, statement: Statement, lines: list[str]) -> list[str]:
+        """In the tracing build, a statement that writes a field records it before and after."""
+        if not self._unit.tracing or statement.op not in _TARGETS:
+            return lines
+        target = statement.operands[_TARGETS[statement.op]]
+        if not isinstance(target, FieldValue) or target.field.is_varbit:
+            return lines
+        if statement.op == "assign" and _TEMPORARY.fullmatch(target.field.name):
+            return lines
+        header = ex.sample(target.header).name
+        if isinstance(target.header, ex.Element):
+            header = re.sub(r"\[\d+\]", "[...]", header)
+        name = f"{header}.{target.field.name}".removeprefix("scalars.")
+        return self._record("set", [f"{name}: ", " -> "], [(name, target)] * 2, lines)
+
+    def _record(
+        self,
+        kind: str,
+        pieces: Sequence[str],
+        named: Sequence[tuple[str, Expression]],
+        between: Sequence[str] = (),
+    ) -> list[str]:
+        """Statements that record an event, and run `between` after its first value."""
+        shown = [operation("&", v, ones(1024)) if v.bits > ex.MAX_VALUE_BITS else v for _, v in named]
         sizes = [words_for(value.bits) for value in shown]
-        event = self._unit.event(kind, pieces, sizes)
+        event = self._unit.event(kind, pieces, sizes, fields=[(n, v.high.bit_length()) for n, v in named])
         stores = [
-            self._values.to_words(f"words + {sum(sizes[:n])}", 64 * sizes[n], value)
+            self._values.to_words(f"recorded + {sum(sizes[:n])}", 64 * sizes[n], value)
             for n, value in enumerate(shown)
         ]
-        start = f"uint64_t *words = trace_event(state->device, {event}, {sum(sizes)});"
-        return block("", [start, *block("if (words)", stores)])
+        call = f"{'message' if kind == 'log' else 'trace'}_event(state->device, {event}, {sum(sizes)})"
+        first, rest = block("if (recorded)", stores[:1]), block("if (recorded)", stores[1:])
+        return block("", [f"uint64_t *recorded = {call};", *first, *between, *rest])
+
+    def _note_drop_site(self) -> list[str]:
+        sites, source = self._unit.drop_sites, self._unit.source
+        place = source.place if source.text else ""
+        if place not in sites and len(sites) < _DROP_SITES:
+            sites.append(place)
+        return [f"phv->head.drop_site = {sites.index(place) if place in sites else 0};"]
 
 
 def stop_endless_loop(unit: Unit, leave: str) -> list[str]:

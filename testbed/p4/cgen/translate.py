@@ -46,6 +46,7 @@ class Translation:
     members: tuple[tuple[str, str], ...]  # of struct state, by kind and P4 name, in the order of its offsets
     checks: tuple[Check, ...]  # one count each, in the member ("anomalies", "")
     events: tuple[Event, ...]
+    drop_sites: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=64)
@@ -69,7 +70,9 @@ def translate(program: Program, tracing: bool) -> Translation:
             "\n\n".join(unit.functions),
             '\n#include "switch/pipeline.h"\n',
         ]
-    return Translation("\n".join(lines), tuple(members), tuple(unit.checks), tuple(unit.events))
+    return Translation(
+        "\n".join(lines), tuple(members), tuple(unit.checks), tuple(unit.events), tuple(unit.drop_sites)
+    )
 
 
 def _functions(program: Program, tracing: bool, known: Usage) -> Unit:

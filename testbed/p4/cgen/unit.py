@@ -34,6 +34,7 @@ class Event:
     value_words: tuple[int, ...]
     place: str
     table: str = ""  # for a hit, whose value is the entry's handle
+    fields: tuple[tuple[str, int], ...] = ()  # each value's name and width
 
 
 class Node(Protocol):
@@ -51,6 +52,7 @@ class Unit:
         self.source = Source(program.source)  # of what is being written
         self.checks: list[Check] = []
         self.repeats: list[str] = []  # the places that send a packet round again
+        self.drop_sites = [""]  # the places that mark a packet to be dropped, from 1
         self.events: list[Event] = []
         self.functions: list[str] = []  # each after those that it calls
         self.wide_words = 2
@@ -85,9 +87,15 @@ class Unit:
         self.wide_words = max(self.wide_words, words_for(bits))
 
     def event(
-        self, kind: str, pieces: Sequence[str], value_words: Sequence[int] = (), table: str = ""
+        self,
+        kind: str,
+        pieces: Sequence[str],
+        value_words: Sequence[int] = (),
+        table: str = "",
+        fields: Sequence[tuple[str, int]] = (),
     ) -> int:
-        self.events.append(Event(kind, tuple(pieces), tuple(value_words), self.source.place, table))
+        place = self.source.place
+        self.events.append(Event(kind, tuple(pieces), tuple(value_words), place, table, tuple(fields)))
         return len(self.events) - 1
 
     def trace(self, kind: str, text: str) -> list[str]:

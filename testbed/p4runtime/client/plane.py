@@ -13,6 +13,7 @@ from testbed.p4.programs import Programs, Watched
 from testbed.p4runtime.client.cells import RawCells
 from testbed.p4runtime.client.client import Client, NotPrimaryError
 from testbed.p4runtime.client.controller import Controller, SwitchHandle
+from testbed.p4runtime.client.copying import copy_entries
 from testbed.p4runtime.client.ports import PortCounters, PortSeries, PortTotals
 from testbed.p4runtime.client.routes import RouteTables, RouteWriter, avoidable
 from testbed.p4runtime.client.thresholds import Queues, threshold_entries
@@ -137,6 +138,20 @@ class ControlPlane:
             except NotPrimaryError:
                 self._avoided = None
                 self._note(f"The routes of {name} were not repaired: another controller holds it.")
+
+    def generated_routes(self) -> dict[str, list[str]]:
+        """Those that each switch has now, as commands of BMv2's CLI."""
+        return {name: list(writer.commands(self._topology)) for name, writer in self._writers.items()}
+
+    def copy_switch(self, client: Client, registers: Registers) -> None:
+        """Give a fresh switch the program, the entries and the registers that its namesake has now."""
+        program = self._programs.switches[client.name].program
+        client.load(program)
+        copy_entries(program.info, self._clients[client.name], client)
+        for name in program.info.registers.by_name:
+            for index, value in enumerate(self._registers.read_register(client.name, name)):
+                if value:
+                    registers.write_register(client.name, name, index, value)
 
     def poll(self, time_s: float, final: bool = False, ports: bool = True) -> Snapshot:
         """Read all telemetry, and give the user's controller its turn.

@@ -172,6 +172,18 @@ class RouteWriter:
         self._client.write(updates)
         self._written = wanted
 
+    def commands(self, topology: Topology) -> Iterator[str]:
+        """What the table holds now, as commands of BMv2's CLI."""
+        for ports, first in self._first_slots.items():
+            for slot, port in enumerate(ports, first):
+                yield f"table_add {contract.NEXT_HOP} set_port {slot} => {port}"
+        for (address, length), hop in self._written.items():
+            action, params = self._action(topology, hop)
+            if self._forwarding and isinstance(params, Mapping):
+                params = [params[each.name] for each in self._forwarding.action.params]
+            match = f"{IPv4Address(address)}/{length}"
+            yield f"table_add {self._table.preamble.name} {action} {match} => {' '.join(map(str, params))}"
+
     def _add_groups(self, groups: Sequence[tuple[int, ...]]) -> None:
         first_slots = dict(self._first_slots)
         updates = []

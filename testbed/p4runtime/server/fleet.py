@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from testbed.base.notes import Note, warning
 from testbed.engine.net.network import LinkModel, PacketNetwork
-from testbed.engine.switch import Anomaly, P4Switch
+from testbed.engine.switch import Anomaly, Drop, P4Switch
+from testbed.engine.switch.trace import TraceEvent
 from testbed.p4runtime.server.device import Device
 from testbed.topology.graph import Link, QueueLimit, Topology
+
+T = TypeVar("T")
 
 
 class _CpuPort:
@@ -62,6 +66,21 @@ class Fleet:
         """Set one cell of a register."""
         with self.devices[switch].lock:
             self.switches[switch].register(name).write(index, value)
+
+    def take_messages(self) -> dict[str, list[TraceEvent]]:
+        """The first that each switch's log_msg has printed since the last call."""
+        return self._of_each(P4Switch.take_trace)
+
+    def take_first_drops(self) -> dict[str, Drop]:
+        """The first frame that each program has dropped since the last call."""
+        return {name: drop for name, drop in self._of_each(P4Switch.take_first_drop).items() if drop}
+
+    def _of_each(self, take: Callable[[P4Switch], T]) -> dict[str, T]:
+        found = {}
+        for name, switch in self.switches.items():
+            with self.devices[name].lock:
+                found[name] = take(switch)
+        return found
 
     def anomalies(self) -> list[Note]:
         """A warning for each thing that a program did and should not have, summed over the switches."""
