@@ -60,6 +60,10 @@ class Record:
         name = self.name_of(path)
         return self._content(name) if self.read_at.get(name) == os.path.abspath(path) else None
 
+    def contents_of(self, suffix: str) -> dict[str, bytes]:
+        """The files of one kind that have been read, by name."""
+        return {name: self._content(name) for name in self.read_at if name.endswith(suffix)}
+
     def _content(self, name: str) -> bytes:
         return self.contents[name] if self.run is None else _copy(self.run, name).read_bytes()
 

@@ -76,7 +76,8 @@ def _of_frame(setup: Setup, switches: TracingSwitches, switch: str, drop: Drop) 
         yield from (f"A replay of that frame ends in the same way, {_REPLAY}:", "")
         yield from text.visit(setup.topology, visit)
     else:
-        yield f"There is no trace, as a replay of that frame ends otherwise. The drop depended on {_STATE}."
+        yield "There is no trace, as a replay of that frame ends otherwise."
+        yield f"The drop depended on {_STATE}."
         yield "To see such values, print them with log_msg, and read the run's log_msg.csv."
 
 

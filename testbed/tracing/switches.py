@@ -12,6 +12,7 @@ from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.device import Device
 from testbed.p4runtime.server.local import LocalStub
+from testbed.tracing.declarations import Declarations
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class TracingSwitches:
         self.topology = topology = setup.topology
         self.now_ns = 0
         self._original = original
+        has_one_program = len(setup.programs.distinct) == 1  # or else a file could be another program's
+        self._declarations = Declarations(setup.inputs.contents_of(".p4") if has_one_program else {})
         self._switches: dict[str, P4Switch] = {}
         self._cpus = {name: _CpuPort() for name in topology.switch}
         self._clients = {}
@@ -75,7 +78,8 @@ class TracingSwitches:
         sent = switch.process(arrival.port, arrival.frame, self.now_ns)
         cpu_port = self.topology.switch[arrival.node].cpu_port
         self._cpus[arrival.node].to_controller += [frame for port, frame in sent if port == cpu_port]
-        return Visit(arrival, switch.take_trace(), sent, switch.take_first_drop())
+        events = [self._declarations.placed(event) for event in switch.take_trace()]
+        return Visit(arrival, events, sent, switch.take_first_drop())
 
     def poll(self) -> list[Arrival]:
         """Give the user's controller its turn, and take the frames that it sends. Copies have none."""
