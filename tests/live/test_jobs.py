@@ -131,6 +131,7 @@ def test_a_program_that_drops_everything_names_a_pair_before_the_workload(run, t
     with pytest.raises(testbed.RunError, match=r"h1 cannot reach h2 .* not started"):
         run(**PADDED, entries=entries)
     assert not testbed.load(tmp_path / "run").complete
+    assert "ipv4_lpm: hdr.ipv4.dstAddr=0/0" in (tmp_path / "run" / "first_drop.txt").read_text()
 
 
 @pytest.mark.bmv2

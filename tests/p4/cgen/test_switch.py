@@ -219,7 +219,7 @@ def test_a_trace_tells_one_packets_story(start):
     switch = start("tables", trace=True)
     switch.table("MyIngress.by_lpm").add(Entry((Lpm(0x100, 8), Exact(1)), Call("MyIngress.leave", (1,))))
     switch.process(4, keys(a=1, b=0x123, c=7))
-    assert [(event.kind, event.text) for event in switch.take_trace() if event.kind != "do"] == [
+    assert [(event.kind, event.text) for event in switch.take_trace() if event.kind not in ("do", "set")] == [
         ("stage", "ingress, from port 4"),
         ("state", "start"),
         ("extract", "keys: a=1 b=291 c=7 wide=0"),
