@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import struct
 from collections.abc import Iterator
 
@@ -16,6 +17,8 @@ from testbed.topology.graph import Host
 from testbed.topology.neighbours import next_hop_mac
 
 _ETHERNET_BYTES = 14
+
+logging.getLogger("scapy.runtime").setLevel(logging.ERROR)  # it warns of each odd frame and damaged capture
 
 
 def build(source: Host, destination: Host, segment: Packet, frame_bytes: int, tos: int = 0) -> bytes:
