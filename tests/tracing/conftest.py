@@ -18,7 +18,7 @@ def command(tmp_path, monkeypatch, capsys):
     (tmp_path / "line.yaml").write_text(LINE)
 
     def run(words):
-        job = "--topo line.yaml --model permutation --size 64KiB --clock virtual".split()
+        job = ["--topo", "line.yaml", "--model", "permutation", "--size", "64KiB", "--clock", "virtual"]
         name, *rest = words.split()
         ends = rest[:2] if name == "trace" else []
         code = main([name, *ends, *job, *rest[len(ends) :]])
@@ -41,7 +41,7 @@ def routes(tmp_path):
 
 @pytest.fixture
 def edited(tmp_path):
-    """Writes edited.json: fabric.p4 with more primitives at the end of `to_host`, and other parts replaced."""
+    """Writes edited.json: fabric.p4 with more primitives at the end of `to_host`, and these parts."""
 
     def write(*primitives, **parts):
         settings = Settings.of(model="permutation")
