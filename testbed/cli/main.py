@@ -22,6 +22,7 @@ COMMANDS = {
     "new": "write a P4 program and a packet test to start from",
     "compile": "compile a P4 program into BMv2's JSON and P4Info",
     "stf": "run packet tests on a P4 program",
+    "trace": "show one packet's way through the fabric",
     "report": "rebuild a run's report",
     "compare": "compare runs",
     "sweep": "run a grid of settings and seeds",

@@ -13,7 +13,7 @@ from testbed.base.errors import InputError
 from testbed.base.notes import warning
 from testbed.base.usercode import Scripting
 from testbed.driver.setup import RunOptions, Setup
-from testbed.experiment import unused
+from testbed.experiment import idle_settings
 from testbed.experiment.settings import Settings, flag
 from testbed.p4 import cgen
 from testbed.p4.loading import load_programs
@@ -101,7 +101,9 @@ def _check_unchanged(settings: Settings) -> None:
     """A run that has no copies of its files can be repeated only while they are as they were."""
     if not settings.repeats or (settings.repeats / inputs.NOTE).exists():
         return
-    for name, digest in Run(settings.repeats).summary["input_files"].items():
+    with inputs.recording(None):
+        digests = Run(settings.repeats).summary["input_files"]
+    for name, digest in digests.items():
         paths = () if name in settings.anew else settings.paths().get(name, ())
         if paths and digest != inputs.digest(b"".join(reading.read_bytes(Path(path)) for path in paths)):
             raise InputError(
@@ -110,10 +112,10 @@ def _check_unchanged(settings: Settings) -> None:
             )
 
 
-def prepare(settings: Settings, folder: Path) -> Experiment:
-    """Read, plan, compile and scale. Nothing is written to `folder`."""
+def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) -> Experiment:
+    """Read, plan, compile and scale, by default for the clock's driver. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
-    driver = driver_of(run)
+    driver = driver or driver_of(run)
     switch = driver.choose_switch(run.switch)
     if run.twin and settings.transport.transport == "tcp":
         raise InputError("a twin runs in virtual time, which has RoCE only. Leave out --twin, or TCP.")
@@ -130,7 +132,7 @@ def prepare(settings: Settings, folder: Path) -> Experiment:
     job = lower(planned, scale)
     faults = resolve(settings.faults, fabric, job, planned.run_s)
     with inputs.recording(record):
-        job = replace(job, notes=(*job.notes, *unused.in_run(settings, job)))
+        job = replace(job, notes=(*job.notes, *idle_settings.in_run(settings, job)))
     return Experiment(
         run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record, settings
     )

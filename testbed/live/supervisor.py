@@ -12,11 +12,15 @@ from typing import NamedTuple
 from testbed.base.errors import Error, RunError
 from testbed.base.notes import Note, warning
 from testbed.base.units import format_duration
+from testbed.driver.debugging import keep_messages, keep_routes
 from testbed.driver.setup import Setup
+from testbed.job import Flow
 from testbed.live import checks, transports
 from testbed.live.agent.host import FinalReport, Started, Status
 from testbed.live.agent.team import Assignment, Team
 from testbed.live.bringup import LiveFabric, blaming
+from testbed.live.debugging import explain_losses, explain_unreached
+from testbed.live.fabric.probes import UnreachableError
 from testbed.live.faults import LiveControls
 from testbed.live.observer import Observer
 from testbed.runfolder.recorder import Recorder
@@ -27,7 +31,7 @@ from testbed.runner.steps import describe
 _POLLS, _LEAST_POLL_PERIOD_S = 400, 0.1
 _LEAD_S = 0.05  # for the order to start to reach every agent
 _LEAD_WITH_FAULTS_S = 0.25  # and for the links that fail at time 0 to do so before the first packet
-_READY_TIMEOUT_S, _FAREWELL_TIMEOUT_S = 120.0, 5.0
+_READY_TIMEOUT_S, _REPORT_TIMEOUT_S = 120.0, 5.0
 
 
 class Tick(NamedTuple):
@@ -44,7 +48,8 @@ def run_job(fabric: LiveFabric, setup: Setup, tell: Callable[[Tick], None], *, l
     supervisor = None
     try:
         with blaming(fabric.switches):
-            fabric.require_reach([(flow.source, flow.destination) for flow in job.flows])
+            keep_routes(setup.folder, fabric.plane)
+            _require_reach(fabric, setup)
             preparation, silence_s = transports.choose(fabric, setup)
             assignment = Assignment(
                 job, fabric.network.namespaces, watched_steps(setup.faults, job), preparation, setup.scripting
@@ -55,9 +60,27 @@ def run_job(fabric: LiveFabric, setup: Setup, tell: Callable[[Tick], None], *, l
     except (Error, KeyboardInterrupt) as error:
         reason = str(error) or "The run was interrupted."
         with suppress(Error):
-            recorder.close(supervisor.outcome(reason) if supervisor else Outcome(error=reason))
+            recorder.close(outcome := supervisor.outcome(reason) if supervisor else Outcome(error=reason))
+            keep_messages(setup.folder, fabric.switches.take_messages())
+            if supervisor and isinstance(error, Error):
+                explain_losses(fabric, setup, supervisor.flows_with_losses(), outcome.drops.program)
         raise
-    recorder.close(supervisor.outcome(None))
+    recorder.close(outcome := supervisor.outcome(None))
+    keep_messages(setup.folder, fabric.switches.take_messages())
+    if outcome.drops.program:
+        explain_losses(fabric, setup, supervisor.flows_with_losses(), outcome.drops.program)
+
+
+def _require_reach(fabric: LiveFabric, setup: Setup) -> None:
+    """What was dropped before the probes is not theirs, and what they got over is not the job's."""
+    fabric.switches.take_first_drops()
+    try:
+        fabric.require_reach([(flow.source, flow.destination) for flow in setup.job.flows])
+    except UnreachableError as error:
+        with suppress(Error):
+            explain_unreached(fabric, setup, error.pairs)
+        raise
+    fabric.switches.take_first_drops()
 
 
 class _Supervisor:
@@ -153,7 +176,7 @@ class _Supervisor:
     def _dismiss(self, tolerated: tuple[type[Error], ...]) -> None:
         for host in self._team.connections:
             self._team.order(host, "stop")
-        deadline_s = time.monotonic() + _FAREWELL_TIMEOUT_S
+        deadline_s = time.monotonic() + _REPORT_TIMEOUT_S
         while self._selector.get_map() and (left_s := deadline_s - time.monotonic()) > 0:
             with suppress(*tolerated):
                 self._listen(left_s)
@@ -215,6 +238,10 @@ class _Supervisor:
         causes = [self._conductor.diagnosis(), *warnings[:3]]
         stuck = f"the job is stuck: nothing got through for {format_duration(silence_s)}."
         return "\n  ".join([stuck, *silent[:3], *waits, *filter(None, causes)])
+
+    def flows_with_losses(self) -> list[Flow]:
+        totals = (each for report in self._reports.values() for each in report.flows)
+        return [self._setup.job.flows[n] for n in sorted({each.flow for each in totals if each.retransmits})]
 
     def outcome(self, error: str | None) -> Outcome:
         outcome = self._observer.outcome(self._reports, self._run_s, error)

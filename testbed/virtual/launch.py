@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import io
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from testbed import scaling
+from testbed.base import usercode
 from testbed.base.errors import Error, InputError, RunError
 from testbed.driver.setup import Progress, RunOptions, Setup
 from testbed.driver.watch import Watch
@@ -20,6 +20,7 @@ from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Outcome
 from testbed.scaling import Scale
 from testbed.virtual.clock import Clock
+from testbed.virtual.debugging import kept_for_debugging
 from testbed.virtual.fabric import Fabric
 from testbed.virtual.observer import Observer
 
@@ -44,18 +45,19 @@ def run(setup: Setup, progress: Progress) -> None:
     def part(number: int) -> Progress:
         return lambda share: progress((number + share) / (len(costed) + 1))
 
-    # These come first, so that what the user's own code leaves behind is that of the run itself.
     for number, fault in enumerate(costed):
         others = tuple(other for other in setup.faults if other is not fault)
         quiet = dataclasses.replace(setup.options, pcap=(), watch=False)
-        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RunError):
+        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Error):
             baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
-            with contextlib.redirect_stdout(io.StringIO()):
-                without_s[fault.text] = _run(baseline, part(number), {})
+            with usercode.rehearsing():
+                without_s[fault.text] = _run(baseline, part(number), {}, is_kept=False)
     _run(setup, part(len(costed)), without_s)
 
 
-def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+def _run(
+    setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]], is_kept: bool = True
+) -> dict[str, float]:
     """Gives the real time at which each job's last iteration ended."""
     recorder = Recorder(setup.folder, setup.topology, setup.job)
     outcome, error = Outcome(port_source="engine"), None
@@ -66,6 +68,8 @@ def _run(setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, 
             contextlib.ExitStack() as stack,
         ):
             fabric.plane.set_up()
+            if is_kept:
+                stack.enter_context(kept_for_debugging(setup, fabric))
             watch = stack.enter_context(Watch(setup)) if setup.options.watch else None
             observer = Observer(setup, fabric, recorder)
             clock = Clock(setup, fabric, observer, progress, watch)
