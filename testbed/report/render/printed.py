@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import singledispatch
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -20,7 +21,7 @@ from testbed.runfolder import files
 
 _COLUMN_INCHES, _PAGE_INCHES = 3.4, 7.0
 _MOST_TICKS = 24
-_STYLE = {
+_STYLE: Any = {
     "font.size": 8,
     "legend.fontsize": 7,
     "axes.spines.top": False,
