@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from testbed.plan.collectives import dispatch
+from testbed.plan.collectives import expert_dispatch
 from testbed.workload.operations import Routing
 from tests.plan.playing import planned, play
 
@@ -23,7 +23,7 @@ def routed(routing, tokens):
 def test_a_token_reaches_as_many_places_as_routed_tokens_do(routing, places):
     counted = np.mean([len(set(row)) for row in (routed(routing, 4000) * places // routing.experts).tolist()])
     # Choosing groups by their scores spreads a token a little more evenly than choosing them at random.
-    assert places * dispatch.reached(routing, 1 / places) == pytest.approx(
+    assert places * expert_dispatch.reached(routing, 1 / places) == pytest.approx(
         counted, rel=0.12 if routing.groups > 1 else 0.02
     )
 
