@@ -118,7 +118,7 @@ def record(name):
             place, counter, index, packets, size = found.groups()
             checks = (f"packets == {packets}", f"bytes == {size}")[: 1 if packets == "0" else 2]
             recorded[place] = [f"check_counter {counter}({index}) {check}" for check in checks]
-    heading = "# Recorded from simple_switch_grpc by: python -m tests.codegen.vectors"
+    heading = "# Recorded from simple_switch_grpc by: python -m tests.p4.cgen.vectors"
     return "\n".join([heading, *(line for group in recorded.values() for line in group), ""])
 
 
