@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from testbed.base import inputs
+from testbed.p4.finding import find_program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -40,3 +42,13 @@ def without_p4c(request, monkeypatch):
     if not request.node.get_closest_marker("bmv2"):
         monkeypatch.delenv("P4C", raising=False)
         monkeypatch.setattr("testbed.p4.frontend.p4c.PROGRAMS", ())
+
+
+@pytest.fixture
+def without_checksum(tmp_path):
+    """fabric.p4, compiled as if it lowered the TTL and left the checksum alone."""
+    fabric = find_program("fabric")
+    program = json.loads(fabric.json)
+    (tmp_path / "careless.json").write_text(json.dumps({**program, "checksums": []}))
+    shutil.copy(fabric.p4info_path, tmp_path / "careless.p4info.txtpb")
+    return tmp_path / "careless.json"

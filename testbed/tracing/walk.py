@@ -43,7 +43,7 @@ def dropping(drop: Drop | None) -> str:
     """Where in its program a switch dropped a frame."""
     if drop is None:
         return "dropped it."
-    return f"dropped it in {drop.stage}{drop.place and f', by the mark_to_drop of {drop.place}'}."
+    return f"dropped it in {drop.stage}{drop.place and f', at {drop.place}'}."
 
 
 def follow(
@@ -83,6 +83,8 @@ def follow(
 def _losses(topology: Topology, visit: Visit) -> list[End]:
     node = visit.arrival.node
     losses = [] if visit.sent else [End(node, dropping(visit.drop))]
+    if losses and visit.events and (last := visit.events[-1].text).startswith("multicast"):
+        losses = [End(node, f"lost it in a {last}, which has no ports.")]
     for port, _ in visit.sent:
         if port == topology.switch[node].cpu_port:
             losses.append(End(node, "sent it to the controller.", is_final=False))

@@ -85,13 +85,13 @@ def test_the_bit_rate_holds_for_any_packet_size_or_the_notes_say_that_it_does_no
     for stream in BOTH_WAYS:
         assert sizes.rate_bps(stream) == pytest.approx(RATE_BPS, rel=0.3)
     if switch == "bmv2":
-        assert any("packets a second" in note for note in map(str, sizes.outcome.notes))
+        assert any("packets a second" in note.text for note in map(str, sizes.outcome.notes))
     else:
         assert sizes.rate_bps(SMALL) == pytest.approx(RATE_BPS, rel=0.3)
 
 
 def test_link_delay_is_said_to_be_missing_where_it_is(seen, switch):
-    assert any("were not applied" in note for note in seen["idle"].outcome.notes) == (switch == "bmv2")
+    assert any("were not applied" in note.text for note in seen["idle"].outcome.notes) == (switch == "bmv2")
 
 
 def test_a_long_delay_is_applied_and_loses_nothing(switch):
@@ -99,7 +99,7 @@ def test_a_long_delay_is_applied_and_loses_nothing(switch):
     delayed = play(switch, EmulatedLink(RATE_BPS, 0.1, 64), FRAME_BYTES, delayed=[stream])["delayed"]
     assert 0.2 < delayed.arrivals_s[stream][0] < 0.5
     assert (len(delayed.arrivals_s[stream]), delayed.outcome.drops) == (20, Drops())
-    assert not any("delay" in note for note in map(str, delayed.outcome.notes))
+    assert not any("delay" in note.text for note in map(str, delayed.outcome.notes))
 
 
 @pytest.mark.parametrize("mtu", [1500, 9000])

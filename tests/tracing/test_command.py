@@ -44,7 +44,7 @@ def test_the_way_is_that_of_the_runs_own_flow(command):
 @pytest.mark.parametrize(
     ("route", "ending"),
     [
-        ("to_port 10.0.1.1/32 => 1", "s2 dropped it in ingress, by the mark_to_drop of routing.p4:"),
+        ("to_port 10.0.1.1/32 => 1", "s2 dropped it in ingress, at routing.p4:"),
         ("to_port 10.0.2.1/32 => 0", "s2 sent it to port 0, which has no link."),
         ("to_host 10.0.2.1/32 => 2 02:00:00:00:00:07", "h2 refused it for its MAC address"),
     ],

@@ -53,7 +53,7 @@ def test_a_drop_that_a_replay_does_not_repeat_gets_its_line_and_no_trace(command
         register_arrays=[{"name": "seen", "id": 0, "size": 1, "bitwidth": 32}],
     )
     code, output = command("run --p4 edited.json --out run")
-    assert code == 0 and "psn=3 " in output and "by the mark_to_drop of edited.p4:4." in output
+    assert code == 0 and "psn=3 " in output and "ingress, at edited.p4:4." in output
     assert "There is no trace" in output and "ingress, from port" not in output
 
 
@@ -86,3 +86,9 @@ def test_the_first_messages_of_each_switch_are_kept_as_text(command, edited):
     assert lines[:2] == ["switch,line,text", "s1,edited.p4:1,'=ttl  62"]
     assert lines[1001] == 's1,,"Only the first 1,000 messages were kept."'
     assert len(testbed.load("run").table("log_msg")["text"]) == 2 * 1001
+
+
+def test_a_drop_is_blamed_on_the_line_that_last_set_the_port(command, edited):
+    port = "field", ["standard_metadata", "egress_spec"]
+    edited(DROP, ("assign", port, ("hexstr", "0x1")), ("assign", port, ("hexstr", "0x1ff")))
+    assert "ingress, at edited.p4:3." in command("run --p4 edited.json --out run")[1]

@@ -26,7 +26,7 @@ struct phv_head {
     uint16_t resubmit_list;
     uint16_t recirculate_list;
     bool exited;
-    uint8_t drop_site : 7; /* the number of the latest mark_to_drop, or 0 */
+    uint8_t drop_site : 7; /* the number of the line that last set egress_spec, or 0 */
     uint8_t is_copy : 1;
 };
 

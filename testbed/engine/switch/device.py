@@ -46,7 +46,7 @@ class Drop(NamedTuple):
     port: int
     frame: bytes
     stage: str  # "ingress" or "egress"
-    place: str  # of its mark_to_drop, or empty
+    place: str  # of the line that last set its egress_spec, or empty
 
 
 @dataclass(frozen=True)

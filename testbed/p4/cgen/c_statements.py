@@ -58,7 +58,7 @@ class Statements:
             lines = [comment(source)] if source.text else []
             lines += self._unit.trace("do", source.text) if source.text and statement.op in _TRACED else []
             lines += self._lookahead_check(statement.operands[1]) if statement.op == "assign" else []
-            lines += self._note_drop_site() if statement.op in ("drop", "mark_to_drop") else []
+            lines += self._note_drop_site() if _sets_egress_spec(statement) else []
             self._unit.repeats += [source.place] if statement.op in _REPEATS else []
             return lines + self._trace_change(statement, self._translate(statement))
 
@@ -247,6 +247,12 @@ class Statements:
         if place not in sites and len(sites) < _DROP_SITES:
             sites.append(place)
         return [f"phv->head.drop_site = {sites.index(place) if place in sites else 0};"]
+
+
+def _sets_egress_spec(statement: Statement) -> bool:
+    target = statement.operands[0] if statement.op == "assign" else None
+    is_assigned = isinstance(target, FieldValue) and target.field.name == "egress_spec"
+    return is_assigned or statement.op in ("drop", "mark_to_drop")
 
 
 def stop_endless_loop(unit: Unit, leave: str) -> list[str]:

@@ -18,7 +18,7 @@ _Finding = tuple[Span, str]
 def warnings(program: flat.Program) -> tuple[Note, ...]:
     found = (
         each
-        for lint in (_never_emitted, _never_applied, _stale_checksum, _overflows, _loops)
+        for lint in (_never_emitted, _never_applied, _stale_checksum, _overflows, _loops, _lost_signs)
         for each in lint(program)
     )
     return tuple(warning(f"{text}\n{at.excerpt()}", at.place) for at, text in dict(found).items())
@@ -92,6 +92,18 @@ def _stale_checksum(program: flat.Program) -> Iterator[_Finding]:
                     "so hosts will drop the packet. Call update_checksum in the fifth block of V1Switch."
                 ),
             )
+
+
+def _lost_signs(program: flat.Program) -> Iterator[_Finding]:
+    values = [
+        (each.at, each.operands[0].type)
+        for each in program.primitives
+        if each.op == "register_read" and isinstance(each.operands[0], flat.Field)
+    ]
+    values += [(each.at, each.type) for t in program.tables for a in t.actions for each in a.parameters]
+    for at, type_ in values:
+        if isinstance(type_, ty.Bits) and type_.signed:
+            yield at, "on BMv2, a value from a register or an entry loses its sign. Use bit<>, and a cast."
 
 
 def _loops(program: flat.Program) -> Iterator[_Finding]:

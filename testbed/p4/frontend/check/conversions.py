@@ -42,6 +42,13 @@ def coerce(value: Expression, wanted: ty.Type) -> Expression:
     raise CompileError(value.at, f"{described(value)}, and {wanted} is needed here.{_way_out(value, wanted)}")
 
 
+def assigned(value: Expression, wanted: ty.Type) -> Expression:
+    """The value of an assignment or an initialiser. Only there p4c gives a bare number a `type`."""
+    if value.type == ty.INTEGER and isinstance(wanted, ty.NewType) and _can_cast(value.type, wanted):
+        return fold.cast(value.at, wanted, value)
+    return coerce(value, wanted)
+
+
 def is_untyped(value: Expression) -> bool:
     """Whether it is a list in braces, or a choice of them, that has not met a declared type yet."""
     if isinstance(value, tree.Conditional):

@@ -107,6 +107,8 @@ def _is_stored(type_: ty.Type) -> bool:
 
 
 def slice_(at: Span, base: Expression, low: Expression, width: int) -> Expression:
+    if isinstance(base, Literal) and isinstance(base.type, ty.Enum):
+        raise CompileError(at, "p4c cannot slice a member of an enum. Cast it to bit<> first.")
     if base.type != ty.INTEGER or not isinstance(base, Literal):
         base = _number(base, "a slice", sized=True)
     low = _number(low, "a slice")

@@ -9,7 +9,7 @@ from testbed.p4.frontend.check import operators, tree
 from testbed.p4.frontend.check import types as ty
 from testbed.p4.frontend.check.annotations import read_annotations
 from testbed.p4.frontend.check.calls import require_writable
-from testbed.p4.frontend.check.conversions import coerce, described, plain
+from testbed.p4.frontend.check.conversions import assigned, coerce, described, plain
 from testbed.p4.frontend.check.expressions import applied_table, data_type, expression, type_of
 from testbed.p4.frontend.check.scope import Scope
 from testbed.p4.frontend.check.tree import Body, Expression
@@ -92,7 +92,7 @@ def _branch(node: nodes.Node | None, scope: Scope) -> Body:
 
 def declare_constant(node: nodes.Constant, scope: Scope) -> None:
     type_ = type_of(node.type, scope)
-    value = coerce(expression(node.value, scope), type_)
+    value = assigned(expression(node.value, scope), type_)
     if not tree.is_compile_time(value) or isinstance(type_, tree.ObjectType) or type_ == ty.DONT_CARE:
         raise CompileError(value.at, "a constant's value must be known when compiling. Remove the const.")
     read_annotations(node.annotations, scope)
@@ -101,7 +101,7 @@ def declare_constant(node: nodes.Constant, scope: Scope) -> None:
 
 def declare_variable(node: nodes.Variable, scope: Scope) -> tree.Declare:
     type_ = data_type(node.type, scope, "a variable")
-    value = coerce(expression(node.value, scope), type_) if node.value else None
+    value = assigned(expression(node.value, scope), type_) if node.value else None
     variable = tree.Variable(node.name.text, node.name.at, read_annotations(node.annotations, scope), type_)
     scope.declare(node.name, variable)
     return tree.Declare(node.at, variable, value)
@@ -111,7 +111,7 @@ def _assignment(node: nodes.Assignment, scope: Scope) -> tree.Assign:
     target, value = expression(node.target, scope), expression(node.value, scope)
     require_writable(target, "be assigned to")
     if not node.operator:
-        return tree.Assign(node.at, target, coerce(value, target.type))
+        return tree.Assign(node.at, target, assigned(value, target.type))
     result = coerce(operators.binary(node.at, node.operator, target, value), target.type)
     assert isinstance(result, tree.Binary)
     return tree.Assign(node.at, target, result.right, node.operator)

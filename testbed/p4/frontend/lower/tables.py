@@ -26,7 +26,7 @@ def table(
     by_declaration = {action.declaration: action for action in actions}
 
     def call(written: tree.ActionCall) -> flat.ActionCall:
-        data = (number(evaluator.value(each.value)) for each in written.arguments)
+        data = (number(_not_negative(evaluator.value(each.value))) for each in written.arguments)
         return flat.ActionCall(by_declaration.get(written.action) or actions[-1], tuple(data))
 
     def setting(key: str) -> int:
@@ -52,7 +52,9 @@ def table(
         if any(keyset.type == ty.ERROR for keyset in entry.sets):
             raise CompileError(entry.at, "on BMv2 a constant entry cannot match an error. Use if and else.")
         found = tuple(
-            matches.table_match(evaluator.value(keyset), key.match_kind, ty.bits_of(key.value.type))
+            matches.table_match(
+                _not_negative(evaluator.value(keyset)), key.match_kind, ty.bits_of(key.value.type)
+            )
             for keyset, key in zip(entry.sets, declaration.keys, strict=True)
         )
         priority = entry.call.annotations.number("priority")
@@ -73,6 +75,13 @@ def table(
             )
         instance.table = result
     return result
+
+
+def _not_negative(constant: Expression) -> Expression:
+    for node in tree.walk(constant):
+        if isinstance(node, tree.Literal) and node.value < 0:
+            raise CompileError(node.at, "p4c takes no negative number in a table. Use bit<>, and a cast.")
+    return constant
 
 
 def _require_distinct(entries: list[flat.Entry], declaration: tree.Table) -> None:

@@ -84,6 +84,9 @@ def _build(tree: Any, tokens: list[Token]) -> Any:
         raise CompileError(
             at, "BMv2 does not support for-in loops. Write for (bit<8> i = 0; i < n; i = i + 1)."
         )
+    last = tree.children[-1] if tree.data == "conditional" else None
+    if isinstance(last, lark.Tree) and last.data == "conditional" and last.meta.end_pos == tree.meta.end_pos:
+        raise CompileError(at, "p4c groups a chain of ?: from the left. Write a ? x : (b ? y : z).")
     return (_BUILDERS.get(tree.data) or getattr(nodes, tree.data.title().replace("_", "")))(at, *children)
 
 
