@@ -1,6 +1,6 @@
 """Training traffic on P4 switches.
 
-The Python API is what this module names: `run`, `load`, the errors and the base of a congestion control.
+The Python API is what this module names: `run`, `load`, the errors and the bases of a congestion control.
 Everything else is internal. Each helper process of a run imports this module too, so `run` and `load` import
 late what takes 0.3 s.
 """
@@ -13,13 +13,24 @@ from typing import TYPE_CHECKING
 
 from testbed.base.errors import Error, InputError, RunError
 from testbed.base.version import VERSION
-from testbed.engine.cc.base import Ack, CongestionControl, Hop
+from testbed.engine.cc.base import Ack, CongestionControl, Hop, Packet, Receiver
 
 if TYPE_CHECKING:
     from testbed.runfolder.run import Run
 
 __version__ = VERSION
-__all__ = ["Ack", "CongestionControl", "Error", "Hop", "InputError", "RunError", "load", "run"]
+__all__ = [
+    "Ack",
+    "CongestionControl",
+    "Error",
+    "Hop",
+    "InputError",
+    "Packet",
+    "Receiver",
+    "RunError",
+    "load",
+    "run",
+]
 
 
 def run(

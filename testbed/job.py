@@ -33,6 +33,7 @@ class Wire:
 
 WIRES = {
     "roce": Wire(17, 4791, PAYLOAD_BYTES, ROCE_HEADER_BYTES),
+    "uet": Wire(17, 4793, PAYLOAD_BYTES, 64),
     "tcp": Wire(6, 4791, PAYLOAD_BYTES, 54),  # Ethernet, IPv4, and TCP without options
 }
 

@@ -24,7 +24,7 @@ _LARGEST_FACTOR = 1e12
 _LEAST_WALL_S = 0.5  # in a shorter run, the milliseconds that agents take to wake would show
 
 _QUEUE_SETTINGS = {
-    *("cc", "cc_param", "recovery", "header"),
+    *("cc", "cc_param", "recovery", "header", "pfc", "paths"),
     *("ecn_min", "ecn_max", "ecn_probability", "flowlet_gap"),
 }
 _LOSING_FAULTS = {"down", "flap", "loss", "drop"}
@@ -39,7 +39,8 @@ class EmulatedLink:
 
     rate_bps: float
     delay_s: float
-    buffer_packets: int
+    buffer_packets: int  # full ones, for BMv2 and for thresholds
+    buffer_bytes: int
 
 
 @dataclass(frozen=True)
@@ -112,14 +113,13 @@ class Scale:
     def links(self, topology: Topology, frame_bytes: int) -> dict[Link, EmulatedLink]:
         """A run's links. A buffer holds its real bytes, or in a coarse run its packets, up to 512."""
         stretch = self._slowdown if topology.rates_are_emulated else self.emulated_s(1)
-        return {
-            link: EmulatedLink(
-                self.emulated_rate(link.rate_bps),
-                link.delay_s * stretch,
-                self._buffer_packets(max(1, link.buffer_bytes // frame_bytes)),
-            )
-            for link in topology.links
-        }
+        links = {}
+        for link in topology.links:
+            packets, rest = divmod(max(link.buffer_bytes, frame_bytes), frame_bytes)
+            packets = self._buffer_packets(packets)
+            rate_bps, delay_s = self.emulated_rate(link.rate_bps), link.delay_s * stretch
+            links[link] = EmulatedLink(rate_bps, delay_s, packets, packets * frame_bytes + rest)
+        return links
 
     def queue_limits(self, topology: Topology) -> tuple[QueueLimit, ...]:
         """The limits that a user's entries set, in a run."""
@@ -218,7 +218,8 @@ class Shrinker:
 
 def asks_about_queues(settings: Mapping[str, object], faults: Iterable[str]) -> bool:
     """Whether these settings, or faults of these kinds, are things that queues decide."""
-    return not _QUEUE_SETTINGS.isdisjoint(settings) or not QUEUE_FAULTS.isdisjoint(faults)
+    is_uet = str(settings.get("transport")).strip().lower() == "uet"
+    return is_uet or not _QUEUE_SETTINGS.isdisjoint(settings) or not QUEUE_FAULTS.isdisjoint(faults)
 
 
 def fault_kinds(summary: Summary) -> Iterator[str]:

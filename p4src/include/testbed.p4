@@ -4,6 +4,8 @@
  *   #define WITH_TELEMETRY      for InBandTelemetry, which HPCC needs
  *   #define USER_HEADER my_t    to parse your own in-band header as hdr.user
  *
+ * After it, you can include <testbed/queues.p4>, <testbed/trimming.p4> and <testbed/feedback.p4>.
+ *
  * The testbed finds its tables and counters by their names, which start with "testbed.".
  * So each control can be used once in a program.
  */

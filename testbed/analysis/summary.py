@@ -31,6 +31,7 @@ def _twin(folder: Path, no_twin: str | None, outside_writes: int) -> Json:
         )
         return {"twin": None, "no_twin": unfinished or no_twin, "true_size": None}
     figures = {key: twin.summary[key] for key in _TWINS_FIGURES}
+    figures |= {key: twin.summary.get(key, 0) for key in ("trims", "pauses")}
     return {"twin": files.TWIN, "no_twin": None, "true_size": figures}
 
 
@@ -82,6 +83,8 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
         **totals(outcome if closed else _seen_at_ports(folder, by_link, outcome)),
         "retransmits": flows["retransmits"].sum(),
         "reordered": flows["reordered"].sum(),
+        "trims": flows["trims"].sum(),
+        "pauses": by_link["pauses"].sum(),
         "imbalance": links.imbalance(carried, topology),
         "paths_follow_ecmp": ecmp,
         "bottlenecks": links.bottlenecks(folder, job, carried, topology, ecmp),

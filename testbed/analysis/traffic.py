@@ -16,7 +16,8 @@ from testbed.topology.graph import Port, Topology
 _MOST_BINS = 1000
 _MOST_CELLS = 2_000_000
 _MOST_AHEAD_SHARE, _MOST_AHEAD_BYTES = 0.1, 200_000
-_COUNTERS = ("tx_bytes", "rx_bytes", "drops", "ecn_marks")
+_COUNTERS = ("tx_bytes", "rx_bytes", "drops", "ecn_marks", "trims", "pauses_sent", "pausing_s")
+_FROM_THE_PEER = {"pauses": "pauses_sent", "paused_s": "pausing_s"}
 _LEVELS = ("queue_mean", "queue_max")
 
 
@@ -26,7 +27,7 @@ class Traffic:
 
     ports: list[Port]
     edges_s: Array  # real
-    series: Columns  # tx_bytes, drops and ecn_marks in each bin, emulated; queue_mean and queue_max
+    series: Columns  # what each counter of links.csv added in each bin, emulated; queue_mean and queue_max
     totals: Columns  # the counters' last values
     scale: Scale
 
@@ -93,7 +94,7 @@ def read(folder: Path, topology: Topology, end_s: float, scale: Scale) -> Traffi
     usual_s = np.median(pauses_s) if len(pauses_s) else end_s
     edges_s = np.linspace(0, end_s, max(1, min(most, round(end_s / usual_s))) + 1)
     series: Columns = {name: np.zeros((len(own), len(edges_s) - 1)) for name in (*_COUNTERS, *_LEVELS)}
-    totals: Columns = {name: np.zeros(len(own), dtype=np.int64) for name in _COUNTERS}
+    totals: Columns = {name: np.zeros(len(own), dtype=tables.PORTS.columns[name]) for name in _COUNTERS}
     for row in range(len(own)):
         sampled = np.flatnonzero(np.isfinite(times_s[row]))
         if len(sampled):
@@ -106,8 +107,10 @@ def read(folder: Path, topology: Topology, end_s: float, scale: Scale) -> Traffi
             for name in _LEVELS:
                 series[name][row] = _hold(at_s, kept[name][row, sampled], edges_s)
     uplinks = [port for name in topology.host for port in topology.ports[name].values()]
-    facing = [rows[port.peer, port.peer_number] for port in uplinks]
-    return Traffic(own + uplinks, edges_s, _with_hosts(series, facing), _with_hosts(totals, facing), scale)
+    ports = own + uplinks
+    row_of = {(port.node, port.number): row for row, port in enumerate(ports)}
+    facing = [row_of[port.peer, port.peer_number] for port in ports]
+    return Traffic(ports, edges_s, _with_hosts(series, facing), _with_hosts(totals, facing), scale)
 
 
 def last_sample_s(folder: Path) -> float:
@@ -140,7 +143,8 @@ def _hold(times_s: Array, levels: Array, edges_s: Array) -> Array:
 
 
 def _with_hosts(columns: Columns, facing: list[int]) -> Columns:
-    """Adds a row for each port of a host, from the switch ports that face them."""
-    received = columns.pop("rx_bytes")[facing]
+    """Adds a row for each port of a host, and gives each port the pauses that the one facing it sent."""
+    received = columns.pop("rx_bytes")[facing[len(columns["tx_bytes"]) :]]
     fill = {"tx_bytes": received, **dict.fromkeys(_LEVELS, np.full(received.shape, np.nan))}
-    return {name: np.concatenate([values, fill.get(name, received * 0)]) for name, values in columns.items()}
+    whole = {name: np.concatenate([values, fill.get(name, received * 0)]) for name, values in columns.items()}
+    return {**whole, **{name: whole[sent][facing] for name, sent in _FROM_THE_PEER.items()}}

@@ -7,6 +7,7 @@ import io
 import modulefinder
 import os
 import random
+import re
 import signal
 import sys
 import threading
@@ -20,7 +21,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from testbed.base import inputs, reading, userfiles
-from testbed.base.errors import Error, InputError
+from testbed.base.errors import Error, InputError, suggest
 
 _LOOK_S = 0.25
 _PATIENT_WITH = {"<module>": 3, "setup": 3}  # times the limit: these may import and prepare much
@@ -132,7 +133,19 @@ def explain(error: BaseException, path: Path) -> tuple[str, str]:
     if isinstance(error, SyntaxError) and not lines:
         return f"{type(error).__name__}: {error.msg}", f"{path}:{error.lineno}"
     kind = "" if isinstance(error, Error | OverdueError) else f"{type(error).__name__}: "
-    return f"{kind}{error}", f"{path}:{lines[-1]}" if lines else str(path)
+    return f"{kind}{error}{_near_attribute(error)}", f"{path}:{lines[-1]}" if lines else str(path)
+
+
+def _near_attribute(error: BaseException) -> str:
+    """Python adds such a hint only to a traceback, and has none for an assignment."""
+    found = re.search(r"no attribute '(\w+)'", str(error)) if isinstance(error, AttributeError) else None
+    if not found:
+        return ""
+    frame = [each for each, _ in traceback.walk_tb(error.__traceback__)][-1]
+    owners = [each for each in frame.f_locals.values() if f"'{type(each).__name__}' object" in str(error)]
+    names = [name for each in (getattr(error, "obj", None), *owners) for name in dir(each) if name[0] != "_"]
+    hint = suggest(found[1], [name for name in names if name.startswith(f"{found[1]}_")][:1] or names)
+    return f".{hint}" if hint else ""
 
 
 def made_progress() -> None:

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
     blueprint = replace(blueprint_of(setup), logs=None)
     folders = itertools.chain([out], itertools.repeat(None))
-    with setup.scripting.applied(), bring_up(blueprint, setup.switch, setup.job.scale) as fabric:
+    with setup.scripting.applied(), bring_up(blueprint, setup.switch) as fabric:
 
         def on_this_fabric(claimed: Experiment, progress: Progress) -> None:
             with ExitStack() as stack:

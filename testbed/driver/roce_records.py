@@ -1,8 +1,8 @@
-"""What the RoCE transport has seen, as the run folder's records. Both clocks use these."""
+"""What the hosts have seen, as the run folder's records. Both clocks use these."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from testbed.engine.transport.hosts import Echo, FlowCounts, HostCounts
 from testbed.job import Job
@@ -13,10 +13,7 @@ CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 che
 
 def flow_totals(counts: Mapping[int, FlowCounts]) -> list[FlowTotals]:
     """Each flow's totals."""
-    return [
-        FlowTotals(flow, each.delivered_bytes, each.packets, each.retransmits, each.reordered, each.cnps)
-        for flow, each in counts.items()
-    ]
+    return [FlowTotals(flow, *each[:4], each.cnps, each.trims) for flow, each in counts.items()]
 
 
 def in_band_records(echoes: Iterable[Echo]) -> Iterator[InBandRecord]:
@@ -37,6 +34,14 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
             )
 
 
+def deadlock(cycle: Sequence[str]) -> str:
+    """Why a job is stuck, where pauses have come full circle."""
+    return (
+        f"the fabric is in a PFC deadlock: {' → '.join(cycle)}. Each of these links is paused, by a switch whose "
+        "buffer waits for the next. Use routes that make no such cycle, a larger buffer, or no --pfc."
+    )
+
+
 def unusable_frames(counts: HostCounts) -> list[str]:
     """Sentences on the frames that reached a host and were of no use to it."""
     return [f"Hosts refused {count:,} of their frames {reason}" for count, reason in refusals(counts)]
@@ -45,7 +50,10 @@ def unusable_frames(counts: HostCounts) -> list[str]:
 def refusals(counts: HostCounts) -> list[tuple[int, str]]:
     """How many frames were refused for each reason that occurred."""
     reasons = (
-        (counts.foreign, "for not being RoCE. The program must take off the headers that it puts on."),
+        (
+            counts.foreign,
+            "for not being the transport's. The program must take off the headers that it puts on.",
+        ),
         (counts.misdelivered, "for another's MAC address, IP address or queue pair."),
         (
             counts.damaged,

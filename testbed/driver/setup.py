@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testbed.base.errors import InputError, quote
@@ -11,9 +11,13 @@ from testbed.base.inputs import Record
 from testbed.base.options import option
 from testbed.base.units import auto_or, choice, integer, parse_bool, parse_duration, parse_positive
 from testbed.base.usercode import Scripting
+from testbed.engine.net import pools
+from testbed.engine.net.pools import Pool
 from testbed.engine.transport.options import TransportOptions
+from testbed.engine.transport.tuning import WALL_SHORTEST_TIMEOUT_S, Tuning, tune
 from testbed.job import Job
 from testbed.p4.programs import Programs
+from testbed.p4runtime.client.thresholds import Queues
 from testbed.plan.planning import Plan
 from testbed.runner.faults.resolve import Fault
 from testbed.scaling import QUEUE_FAULTS, VIRTUAL_PACKETS, EmulatedLink, Scale
@@ -74,6 +78,24 @@ class Setup:
     def links(self) -> dict[Link, EmulatedLink]:
         """The links as the run builds them."""
         return self.job.scale.links(self.topology, self.job.wire.frame_bytes)
+
+    @property
+    def pools(self) -> dict[str, Pool]:
+        """The switches that have a shared buffer."""
+        lag_s = WALL_SHORTEST_TIMEOUT_S * (self.options.clock == "wall")
+        return pools.make(self.topology, self.links, self.job.wire.frame_bytes, self.transport.pfc, lag_s)
+
+    def tuning(self, wires: Mapping[Link, EmulatedLink]) -> Tuning:
+        """The transport's parameters, on these links."""
+        return tune(self.transport, self.topology, wires, self.job, self.options.clock == "wall", self.pools)
+
+    def queues(self, wires: Mapping[Link, EmulatedLink]) -> Queues:
+        """What the programs' thresholds follow from."""
+        queues = Queues(wires, self.job.scale, self.job.wire.frame_bytes, self.pools)
+        if self.transport.transport != "uet":
+            return queues
+        marks_last_hop = "credits" not in self.transport.algorithm
+        return replace(queues, uet_rtt_s=self.tuning(wires).rtt, marks_last_hop=marks_last_hop)
 
     def costed_faults(self, scale: Scale) -> tuple[Fault, ...]:
         """The faults whose cost a virtual run measures, by one more run each. Shrunk queues have none."""

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from testbed.base import reading
 from testbed.base.notes import Note, warning
 from testbed.experiment.settings import Settings, flag
 from testbed.job import Job
@@ -26,12 +23,10 @@ def in_run(settings: Settings, job: Job) -> Iterator[Note]:
     yield from _in_storage(settings)
     if "slow" in kinds and all(step.duration_s <= step.fixed_s for step in job.steps):
         yield warning("a slow fault has no effect here. It needs a workload that computes.")
-    if settings.transport.algorithm == "python":
-        assigned = set(
-            re.findall(r"self\.(\w+) *[-+*/]?=(?!=)", reading.read_text(Path(settings.transport.cc)))
-        )
-        if (near := assigned & {"rate", "window", "cwnd"}) and not assigned & {"rate_bps", "window_bytes"}:
-            yield warning(f"self.{min(near)} has no effect. Set self.rate_bps or self.window_bytes.")
+    uet = settings.transport.transport == "uet"
+    for name, _ in settings.transport.cc_param:
+        if name in ("path_count", "freeze") and not uet:
+            yield warning(f"--cc-param {name} has no effect here. It needs --transport uet.")
 
 
 def in_plan(settings: Settings) -> Iterator[Note]:

@@ -18,9 +18,9 @@ def _key(*names: str) -> str:
 
 # What a file is, the settings that take it, how to give it, and its mark. The first match counts.
 _KINDS = (
-    ("a P4 program", ("p4",), "--p4 FILE", r'^#include *<|"header_types"\s*:'),
+    ("a P4 program", ("p4",), "--p4 FILE", r'^#include *<.*p4>|"header_types"\s*:'),
     ("a P4Info", (), "--p4 and the compiled JSON beside it", r"^pkg_info\s*\{"),
-    ("a congestion control", ("cc",), "--cc FILE", r"^class .*CongestionControl"),
+    ("a congestion control", ("cc",), "--cc FILE", r"^class .*CongestionControl|^struct algorithm "),
     ("a controller", ("controller",), "--controller FILE", r"^def setup\("),
     ("table entries", ("entries",), "--entries FILE", r'"table_entries"\s*:|^table_(?:add|set_default) '),
     ("a DeepSpeed configuration", ("deepspeed",), "--deepspeed FILE", r'"zero_optimization"\s*:'),

@@ -28,6 +28,7 @@ def begin(setup: Experiment, no_twin: str | None = None) -> None:
         "switch": setup.switch,
         "clock": settings.run.clock,
         "transport": settings.transport.transport,
+        "pfc": settings.transport.pfc,
         "seed": settings.run.seed,
         "scale": job.scale.to_json(),
         "iterations": job.iterations,

@@ -10,9 +10,10 @@ from types import ModuleType
 from testbed import topology
 from testbed.base import inputs, reading
 from testbed.base.errors import InputError
-from testbed.base.notes import warning
+from testbed.base.notes import Note, warning
 from testbed.base.usercode import Scripting
 from testbed.driver.setup import RunOptions, Setup
+from testbed.engine.net import pools
 from testbed.experiment import idle_settings
 from testbed.experiment.settings import Settings, flag
 from testbed.p4 import cgen
@@ -24,6 +25,7 @@ from testbed.plan.lower.lowering import lower
 from testbed.plan.planning import Plan
 from testbed.runfolder.run import Run
 from testbed.runner.faults.resolve import resolve
+from testbed.scaling import TRUE_SIZE
 from testbed.topology import Topology, names
 
 DEFAULT_TOPOLOGY = "leafspine"
@@ -71,10 +73,14 @@ def make_plan(settings: Settings) -> Plan:
 
 
 def _plan(settings: Settings, fabric: Topology | None) -> Plan:
-    run, transport = settings.run, settings.transport.transport
+    run, transport = settings.run, settings.transport
     options = settings.plan, settings.storage
     return planning.make(
-        settings.workload, fabric, *options, transport=transport, seed=run.seed, iterations=run.iterations
+        *(settings.workload, fabric, *options),
+        wire=transport.wire,
+        seed=run.seed,
+        iterations=run.iterations,
+        hashed=transport.paths == "ecmp",
     )
 
 
@@ -93,7 +99,8 @@ def read(settings: Settings, record: inputs.Record) -> tuple[Plan, Programs]:
         _check_unchanged(settings)
         settings.transport.check(settings.run.clock)
         planned = _plan(settings, load_topology(settings))
-        programs = load_programs(settings.program, planned.topology, settings.transport.algorithm)
+        transport = settings.transport
+        programs = load_programs(settings.program, planned.topology, transport.algorithm, transport.transport)
         return _routed(settings, planned, programs), programs
 
 
@@ -112,15 +119,32 @@ def _check_unchanged(settings: Settings) -> None:
             )
 
 
+def _beyond_bmv2(settings: Settings, fabric: Topology) -> list[Note]:
+    """Why `--switch auto` takes the embedded switch on the wall clock, even where BMv2 is installed."""
+    if settings.transport.pfc:
+        reason = "BMv2 cannot pause a port, which --pfc needs"
+    elif any(switch.shared_buffer_bytes for switch in fabric.switches):
+        reason = "BMv2 cannot share a buffer, as the topology's shared_buffer asks"
+    else:
+        return []
+    if settings.run.switch == "bmv2":
+        raise InputError(f"{reason}. Use --switch embedded, or --clock virtual.")
+    is_chosen = settings.run.switch == "auto" and settings.run.clock == "wall"
+    return [Note(f"This runs on the embedded switch: {reason}.")] if is_chosen else []
+
+
 def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) -> Experiment:
     """Read, plan, compile and scale, by default for the clock's driver. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
     driver = driver or driver_of(run)
-    switch = driver.choose_switch(run.switch)
     if run.twin and settings.transport.transport == "tcp":
-        raise InputError("a twin runs in virtual time, which has RoCE only. Leave out --twin, or TCP.")
+        raise InputError("a twin runs in virtual time, which has no TCP. Leave out --twin, or TCP.")
     planned, programs = read(settings, record)
     fabric = planned.topology
+    beyond_bmv2 = _beyond_bmv2(settings, fabric)
+    switch = driver.choose_switch("embedded" if beyond_bmv2 else run.switch)
+    frame_bytes = planned.wire.frame_bytes
+    pools.make(fabric, TRUE_SIZE.links(fabric, frame_bytes), frame_bytes, settings.transport.pfc)
     if not planned.run_s:
         raise InputError(f"{planned.workload.name} has nothing to send or to compute. Give it more ranks.")
     for link in run.pcap:
@@ -132,7 +156,7 @@ def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) 
     job = lower(planned, scale)
     faults = resolve(settings.faults, fabric, job, planned.run_s)
     with inputs.recording(record):
-        job = replace(job, notes=(*job.notes, *idle_settings.in_run(settings, job)))
+        job = replace(job, notes=(*job.notes, *beyond_bmv2, *idle_settings.in_run(settings, job)))
     return Experiment(
         run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record, settings
     )

@@ -11,7 +11,9 @@ from testbed.p4 import cgen
 
 def asks_about_queues(setup: Experiment) -> bool:
     """Whether the user has brought something that queues decide."""
-    own_program = bool(setup.topology.queue_limits) or not all(p.is_default for p in setup.programs.distinct)
+    own_program = bool(setup.topology.queue_limits or setup.pools) or not all(
+        p.is_default for p in setup.programs.distinct
+    )
     return own_program or scaling.asks_about_queues(setup.settings.given, (f.kind for f in setup.faults))
 
 

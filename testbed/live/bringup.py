@@ -20,8 +20,6 @@ from testbed.live.fabric.switches import Blueprint, Switches
 from testbed.p4runtime.client import remote
 from testbed.p4runtime.client.gateway import Gateway
 from testbed.p4runtime.client.plane import ControlPlane
-from testbed.p4runtime.client.thresholds import Queues
-from testbed.scaling import TRUE_SIZE, Scale
 from testbed.topology.neighbours import neighbours
 
 _LONG_PATH_LINKS = 8
@@ -57,8 +55,9 @@ class LiveFabric:
     @property
     def longest_drain_s(self) -> float:
         """The time that the slowest queue takes to empty when full."""
-        shapes = self.blueprint.shapes
-        drains_s = [shape.buffer_packets * self.blueprint.packet_s(link) for link, shape in shapes.items()]
+        shapes, topology = self.blueprint.shapes, self.blueprint.topology
+        ports = (port for name in topology.switch for port in topology.ports[name].values())
+        drains_s = [self.blueprint.queues.most_packets(p) * self.blueprint.packet_s(p.link) for p in ports]
         deepest = max(shape.buffer_packets for shape in shapes.values())
         drains_s += [
             (limit.depth_packets or deepest) * self.slowest_packet_s for limit in self.blueprint.queue_limits
@@ -101,13 +100,14 @@ def blueprint_of(setup: Setup) -> Blueprint:
         for link, own in setup.links.items()
     }
     faulty = tuple(dict.fromkeys(link for fault in setup.faults for link in fault.links))
-    frame_bytes, seed = setup.job.wire.frame_bytes, setup.options.seed
     logs, limits = setup.folder / "logs", setup.job.scale.queue_limits(setup.topology)
-    return Blueprint(setup.topology, setup.programs, shapes, frame_bytes, seed, faulty, logs, limits)
+    return Blueprint(
+        setup.topology, setup.programs, setup.queues(shapes), setup.options.seed, faulty, logs, limits
+    )
 
 
 @contextmanager
-def bring_up(blueprint: Blueprint, switch: str, scale: Scale = TRUE_SIZE) -> Iterator[LiveFabric]:
+def bring_up(blueprint: Blueprint, switch: str) -> Iterator[LiveFabric]:
     """Build a fabric of `bmv2` or `embedded` switches. What is left of it goes with the sandbox."""
     topology, on_bmv2 = blueprint.topology, switch == "bmv2"
     known = {host.name: neighbours(topology, host) for host in topology.hosts}
@@ -125,8 +125,7 @@ def bring_up(blueprint: Blueprint, switch: str, scale: Scale = TRUE_SIZE) -> Ite
             clients = {
                 s.name: remote.connect(s.name, switches.addresses[s.name], s.id) for s in topology.switches
             }
-            queues = Queues(blueprint.shapes.__getitem__, scale, blueprint.frame_bytes)
-            plane = ControlPlane(topology, blueprint.programs, clients, queues, switches)
+            plane = ControlPlane(topology, blueprint.programs, clients, blueprint.queues, switches)
             stack.callback(plane.close)
             plane.set_up()
         yield LiveFabric(blueprint, network, switches, plane, Gateway(switches.addresses))

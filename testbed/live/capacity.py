@@ -18,6 +18,7 @@ from testbed.live.fabric import sandbox
 from testbed.live.fabric.init import Outside
 from testbed.live.fabric.switches import Blueprint
 from testbed.p4.programs import Programs
+from testbed.p4runtime.client.thresholds import Queues
 from testbed.plan.planning import Plan
 from testbed.scaling import EmulatedLink, Scale
 from testbed.topology.graph import Topology
@@ -40,7 +41,7 @@ def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -
     """S and R, where the settings leave them on auto. A pinned R that no run could keep is refused."""
     topology = plan.topology
     scripting = Scripting(Record(), run.seed, run.hook_limit)
-    if switch == "embedded" or plan.wire.protocol == WIRES["roce"].protocol:
+    if switch == "embedded" or plan.wire.protocol != WIRES["tcp"].protocol:
         binding.core()  # once, and before anything starts, so that a missing compiler is named
     if run.slowdown is None:
         usable = USABLE_SHARE[switch] * measure(topology, programs, switch, scripting)
@@ -64,8 +65,8 @@ def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -
 
 def measure(topology: Topology, programs: Programs, switch: str, scripting: Scripting) -> float:
     """The full packets a second that the switches send, in all, when nothing limits them but the CPU."""
-    unshaped = dict.fromkeys(topology.links, EmulatedLink(rate_bps=100e9, delay_s=0.0, buffer_packets=256))
-    blueprint = Blueprint(topology, programs, unshaped, WIRES["tcp"].frame_bytes)
+    unshaped = dict.fromkeys(topology.links, EmulatedLink(100e9, 0.0, buffer_packets=256, buffer_bytes=2**20))
+    blueprint = Blueprint(topology, programs, Queues(unshaped, frame_bytes=WIRES["tcp"].frame_bytes))
     try:
         return sandbox.call(partial(_flood, blueprint, switch, scripting)) or _UNMEASURED_HOPS_PER_S
     except RunError:  # the run itself will meet it again, and has a folder to keep the logs in

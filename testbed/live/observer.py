@@ -37,11 +37,14 @@ class Observer:
         self._uncounted = [
             name for name, given in blueprint.programs.switches.items() if not given.program.has_port_counters
         ]
+        self._lossless = any(pool.lossless for pool in blueprint.queues.pools.values())
         rates_bps = {
             (name, number): blueprint.shapes[port.link].rate_bps
             for name in self._topology.switch
             for number, port in self._topology.ports[name].items()
-            if port.link not in blueprint.faulty and (name, number) not in self._topology.data_limits
+            if port.link not in blueprint.faulty
+            and (name, number) not in self._topology.data_limits
+            and not (self._lossless and port.peer in self._topology.switch)
         }
         self._rate, self._cpu = (
             checks.RateCheck(rates_bps, blueprint.frame_bytes),
@@ -58,7 +61,7 @@ class Observer:
         """Sample every port."""
         start_s = now()
         snapshot = self._fabric.plane.poll(start_s)
-        wires = self._fabric.switches.wire_counts() if self._uncounted else {}
+        wires = self._fabric.switches.wire_counts() if self._uncounted or self._lossless else {}
         self._record(snapshot, wires, (start_s + now()) / 2)
         if start_s - self._metered_s >= _CPU_PERIOD_S:
             self.meter_cpu(start_s)
@@ -101,7 +104,9 @@ class Observer:
         for host in self._topology.host:
             for number, each in network.host_counts(host).items():
                 sent = each.tx_packets + each.tx_dropped
-                ports[host, number] = WireCounts(each.rx_packets, each.rx_bytes, sent, each.tx_bytes)
+                link = self._topology.ports[host][number]
+                received = each.rx_packets - ports[link.peer, link.peer_number].pause_frames
+                ports[host, number] = WireCounts(received, each.rx_bytes, sent, each.tx_bytes)
             stack = network.protocol_counts(host)
             socket_drops += sum(stack.get(name, 0) for name in _TCP_SOCKET_DROPS)
             marks += stack.get("InCEPkts", 0)
@@ -112,11 +117,16 @@ class Observer:
     def _record(self, snapshot: Snapshot, wires: Mapping[PortKey, WireCounts], time_s: float) -> None:
         reading = self._decoder.decode(snapshot, time_s)
         samples = list(reading.ports)
+        for index, sample in enumerate(samples if self._lossless else ()):
+            counts = wires[sample[1:3]].since(self._baseline.ports[sample[1:3]])
+            samples[index] = sample._replace(pauses_sent=counts.pauses_sent, pausing_s=counts.pausing_s)
         for name in self._uncounted:
             for port in self._topology.ports[name]:
                 counts = wires[name, port].since(self._baseline.ports[name, port])
                 samples.append(
-                    PortSample(time_s, name, port, *counts[:4], counts.queue_drops or 0, 0, None, None)
+                    PortSample(
+                        time_s, name, port, *counts[:4], counts.queue_drops or 0, 0, None, None, *counts[5:8]
+                    )
                 )
         self._totals = reading.totals
         self._rate.add(time_s, reading.totals)

@@ -13,6 +13,7 @@ from testbed.base.errors import Error, RunError
 from testbed.base.notes import Note, warning
 from testbed.base.units import format_duration
 from testbed.driver.debugging import keep_messages, keep_routes
+from testbed.driver.roce_records import deadlock
 from testbed.driver.setup import Setup
 from testbed.job import Flow
 from testbed.live import checks, transports
@@ -145,9 +146,15 @@ class _Supervisor:
                 self._observer.poll(self._now)
                 # Polling a large fabric must leave most of a core for the fabric itself.
                 poll_s = now_s + max(period_s, 8 * (self._now() - now_s), now_s / (4 * _POLLS))
+                if self._setup.transport.pfc and now_s > self._active_s + 1 + 4 * self._fabric.crossing_s:
+                    self._check_pauses()
             if now_s > max(self._active_s, self._conductor.settled_s) + silence_s:
                 return False
         return True
+
+    def _check_pauses(self) -> None:
+        if cycle := self._fabric.switches.pause_cycle():
+            raise RunError(deadlock(cycle))
 
     def _wind_up(self, finished: bool, lasting: bool) -> None:
         """Keep all that can still be read. After a failure, a second one would only hide the first."""
@@ -156,6 +163,7 @@ class _Supervisor:
             self._observer.meter_cpu(self._now())
             if finished:
                 self._observer.finish(self._now, wait=True)
+                self._fabric.switches.capture({})  # before TCP closes its connections, which nothing counts
         with suppress(*tolerated):
             self._dismiss(tolerated)
         with suppress(*tolerated):

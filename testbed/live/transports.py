@@ -1,11 +1,10 @@
-"""Wires a run's choice of TCP or RoCE to its agents."""
+"""Wires a run's choice of transport to its agents."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from testbed.driver.setup import Setup
-from testbed.engine.transport.tuning import tune
 from testbed.live.agent import roce, tcp
 from testbed.live.agent.team import Preparation
 from testbed.live.bringup import LiveFabric
@@ -20,7 +19,7 @@ def choose(fabric: LiveFabric, setup: Setup) -> tuple[Preparation, float]:
     if setup.transport.transport == "tcp":
         silence_s = _TCP_SILENCE_S + 3 * fabric.longest_drain_s + 5 * fabric.crossing_s
         return partial(tcp.prepare, topology), silence_s
-    tuning = tune(setup.transport, topology, shapes, job, wall_clock=True)
+    tuning = setup.tuning(shapes)
     cards = {
         host: {
             fabric.network.interfaces[host, n]: shapes[port.link].rate_bps

@@ -11,6 +11,9 @@ from testbed.p4.programs import Level
 
 ROUTE, NEXT_HOP = "testbed.route", "testbed.next_hop"
 ECN_PROFILE, FLOWLET_GAP, IDENTITY = "testbed.ecn_profile", "testbed.flowlet_gap", "testbed.port_identity"
+TRIM_LIMIT, TRIMS, TRIMMED_BYTES = "testbed.trim_limit", "testbed.trims", 64
+NEXT_PORTS = "testbed.next_ports"  # a register in place of NEXT_HOP, which a program can read more than once
+FEEDBACK, FEEDBACK_SESSION = "testbed.feedback", 511
 # In the order in which they are read: a packet is counted as queued before it is counted as gone.
 PORT_COUNTERS = tuple(
     f"testbed.{name}" for name in ("rx", "ingress_drops", "queued", "tx", "egress_drops", "ecn_marks")
@@ -55,7 +58,9 @@ def level_of(info: P4Info) -> Level:
         table = info.tables.by_name.get(name)
         if table and _shape(info, table) != shape:
             raise InputError(f"its table {name} is not that of this testbed's includes. Compile it again.")
-    if ROUTE in info.tables.by_name and NEXT_HOP in info.tables.by_name:
+    if ROUTE in info.tables.by_name and (
+        NEXT_HOP in info.tables.by_name or NEXT_PORTS in info.registers.by_name
+    ):
         return 1
     return 2 if tutorial_forwarding(info) else 3
 
@@ -75,12 +80,12 @@ def routes_by_flow_hash(program: dict[str, Any]) -> bool:
     """Whether all that reaches the `choice` of Route is the CRC-32 of the five-tuple."""
     calculations = {each["name"]: each for each in program.get("calculations", ())}
     writes: dict[tuple[str, ...], list[dict[str, Any]]] = {}
-    waiting: list[tuple[str, ...]] = []
+    tables = (table for pipeline in program["pipelines"] for table in pipeline.get("tables", ()))
+    waiting = [tuple(key["target"]) for table in tables if table["name"] == NEXT_HOP for key in table["key"]]
     for action in program.get("actions", ()):
         for primitive in action["primitives"]:
             for target in _fields(primitive["parameters"][:1]):
                 writes.setdefault(target, []).append(primitive)
-                waiting += [target] * (action["name"] == "testbed.to_group")
     sources, seen = set(), set()
     while waiting:
         if (field := waiting.pop()) in seen:
@@ -119,5 +124,6 @@ _SHAPES = {
     NEXT_HOP: (1, {"set_port": ["port"]}),
     ECN_PROFILE: (1, {"set_profile": ["min_depth", "max_depth", "slope"]}),
     IDENTITY: (1, {"set_identity": ["switch_id", "rate_kbps"]}),
+    TRIM_LIMIT: (1, {"set_limit": ["limit_bytes", "is_last_hop"]}),
     FLOWLET_GAP: (0, {"set_gap": ["gap_us"]}),
 }

@@ -22,10 +22,11 @@ _V1MODEL_PIPELINES = {"ingress", "egress"}
 _KEPT = ".compiled.json"  # beside a run's copy of the source
 # The keys of the bundled programs' sources, as they come.
 AS_BUNDLED = {
-    "fabric": "87a5b9d82615aa25af841ae4ee489631",
-    "flowlet": "b4f7fffa84cb795f1597e1e983028f72",
-    "hpcc": "68e104445f00128b99c89fa2f29ce9c2",
-    "spray": "64231e10cce89b62180a2e5f613c4420",
+    "fabric": "04877ac25bcc74e5b021c82bd1a83b5e",
+    "flowlet": "11020a2db64cb99f68f31373d4d0f67d",
+    "hpcc": "193a12bd7b2dac772b6111f5c356c215",
+    "spray": "b026d60011ee60863b09b8d8fff623fa",
+    "uet": "9b5cc0b7da82b458e487a0007e8fd7a5",
 }
 
 

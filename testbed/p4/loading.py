@@ -24,10 +24,16 @@ _ENDINGS_IN_A_FOLDER = ("-runtime.json", "-commands.txt", ".json", ".txt")
 _MAX_WATCHED_CELLS = 2**20
 
 
-def load_programs(options: ProgramOptions, topology: Topology, cc: str | None = None) -> Programs:
+def load_programs(
+    options: ProgramOptions, topology: Topology, cc: str | None = None, transport: str = "roce"
+) -> Programs:
     """A switch's own program comes first, then --p4, then the topology's, then the default."""
     find = cache(partial(find_program, compiler=options.compiler))
-    usual = options.p4 or topology.program or ("hpcc" if cc == "hpcc" else "fabric")
+    usual = (
+        options.p4
+        or topology.program
+        or ("uet" if transport == "uet" else "hpcc" if cc == "hpcc" else "fabric")
+    )
     own = {switch.name: _own_program(switch, options.p4, topology) for switch in topology.switches}
     chosen = {name: find(program or usual) for name, program in own.items()}
     distinct = list({program.json_path: program for program in chosen.values()}.values())
@@ -45,6 +51,12 @@ def load_programs(options: ProgramOptions, topology: Topology, cc: str | None = 
     notes += _unused_tuning(options, distinct)
     if cc == "hpcc" and not any(contract.IDENTITY in each.info.tables.by_name for each in distinct):
         notes.append(warning("HPCC needs in-band telemetry, and no program here applies InBandTelemetry."))
+    if transport == "uet" and not any(b'"truncate"' in each.json for each in distinct):
+        notes.append(
+            warning(
+                "no program here trims, so UET learns of a full queue only by its timeout. See Trim in uet.p4."
+            )
+        )
 
     watched = _watched(options.telemetry, distinct)
     files = _entry_files(options.entries, topology)

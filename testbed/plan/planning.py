@@ -162,14 +162,14 @@ def make(
     options: PlanOptions = _PACKED,
     storage: StorageOptions = _NO_STORAGE,
     *,
-    transport: str = "roce",
+    wire: Wire = WIRES["roce"],
     seed: int = 1,
     iterations: int = 1,
     hashed: bool = True,
 ) -> Plan:
     """Plans a workload, and any other jobs in `options`, on a fabric or else on a non-blocking one."""
     jobs, topology = tenants.admit(workload, options, topology, seed)
-    return assemble(jobs, topology, storage, WIRES[transport], seed, iterations, hashed)
+    return assemble(jobs, topology, storage, wire, seed, iterations, hashed)
 
 
 def estimate(workload: Workload, topology: Topology | None, options: PlanOptions = _PACKED) -> Prediction:

@@ -97,7 +97,7 @@ def true_size_command(run: Run) -> str:
     """The command that repeats a run with every real packet."""
     summary, folder = run.summary, os.path.relpath(run.folder)
     words = ["testbed", "run", folder, "--scale", "1"]
-    if summary["transport"] == "roce":
+    if summary["transport"] != "tcp":
         pinned = (name for name in ("switch", "slowdown") if name in summary["settings"])
         words += ["--clock", "virtual", *(word for name in pinned for word in (f"--{name}", "auto"))]
     return shlex.join([*words, "--out", f"{folder}-true"])
@@ -178,11 +178,17 @@ def _balance(summary: Json) -> Iterator[str]:
 
 
 def _congestion(summary: Json, links: list[Json]) -> Iterator[str]:
-    for column, what in (("drops", "Full queues dropped"), ("ecn_marks", "Switches marked")):
+    for column, what in (
+        ("drops", "Full queues dropped"),
+        ("trims", "Switches trimmed"),
+        ("ecn_marks", "Switches marked"),
+    ):
         if total := sum(link[column] for link in links):
             worst = max(links, key=lambda link: link[column])
             share = "all" if worst[column] == total else percent(worst[column] / total)
             yield f"{what} {plural(total, 'packet')}, {share} of them at {wording.direction(worst)}."
+    if summary.get("pauses"):
+        yield f"Switches sent {plural(summary['pauses'], 'pause')}; {longest_paused(links)}."
     if summary["drops"]["program"]:
         yield f"The P4 program dropped {plural(summary['drops']['program'], 'packet')}."
     if summary["retransmits"] or summary["reordered"]:
@@ -190,6 +196,12 @@ def _congestion(summary: Json, links: list[Json]) -> Iterator[str]:
             f"Senders retransmitted {plural(summary['retransmits'], 'packet')}, and "
             f"{summary['reordered']:,} arrived out of order."
         )
+
+
+def longest_paused(links: list[Json]) -> str:
+    """The link that pauses held up most."""
+    worst = max(links, key=lambda link: link["paused_s"])
+    return f"{wording.direction(worst)} was paused longest, for {show(worst['paused_s'])}"
 
 
 def _storage(summary: Json) -> Iterator[str]:

@@ -55,6 +55,8 @@ METRICS = (
     Metric("ecn_marks", "ECN marks", "packets", lambda s: s["ecn_marks"]),
     Metric("retransmits", "Retransmits", "packets", lambda s: s["retransmits"]),
     Metric("reordered", "Reordered", "packets", lambda s: s["reordered"]),
+    Metric("trims", "Trims", "packets", lambda s: s.get("trims", 0)),
+    Metric("pauses", "Pauses", "frames", lambda s: s.get("pauses", 0)),
 )
 
 

@@ -112,6 +112,9 @@ def _headlines(run: Run) -> Iterator[Headline]:
         yield Headline("Message p99", show(messages["p99_s"]), f"median {show(messages['p50_s'])}")
         yield Headline("Drops", f"{sum(summary['drops'].values()):,}", wording.drops(summary))
         yield Headline("ECN marks", f"{summary['ecn_marks']:,}", plural(summary["retransmits"], "retransmit"))
+        yield from (
+            Headline(key.title(), f"{summary[key]:,}", "") for key in ("trims", "pauses") if summary.get(key)
+        )
 
 
 def _predictions(plan: Json) -> dict[str, dict[str, float]]:

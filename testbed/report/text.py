@@ -115,4 +115,9 @@ def _traffic(run: Run) -> Iterator[tuple[str, str]]:
     resent = f"; {plural(summary['retransmits'], 'retransmit')}" if summary["retransmits"] else ""
     reordered = f"; {summary['reordered']:,} out of order" if summary["reordered"] else ""
     yield "Drops", f"{wording.drops(summary) or 0}{resent}{reordered}"
+    if summary.get("trims") or summary["transport"] == "uet":
+        yield "Trims", f"{summary['trims']:,}"
+    if summary.get("pfc"):
+        longest = f"; {findings.longest_paused(tables.rows(links))}" if summary["pauses"] else ""
+        yield "Pauses", f"{summary['pauses']:,}{longest}"
     yield "ECN marks", f"{summary['ecn_marks']:,}"

@@ -72,7 +72,8 @@ def switch(summary: Json) -> str:
 
 def switch_and_clock(summary: Json) -> str:
     """How a run was run."""
-    transport = "RoCE" if summary["transport"] == "roce" else "TCP"
+    transport = "RoCE" if summary["transport"] == "roce" else summary["transport"].upper()
+    transport += " with PFC" * summary.get("pfc", False)
     return f"{switch(summary).removeprefix('the ')}, {summary['clock']} clock, {transport}"
 
 

@@ -54,8 +54,9 @@ class Recorder:
             (
                 *(f"{time_s:.9f}", names[switch], port, peers.get((switch, port), ""), *counts),
                 *(mean and f"{mean:.2f}", most, f"{real(time_s):.9f}"),
+                *(trims, pauses, f"{real(pausing_s):.9f}" if pausing_s else 0),
             )
-            for time_s, switch, port, *counts, mean, most in samples
+            for time_s, switch, port, *counts, mean, most, trims, pauses, pausing_s in samples
         )
 
     def steps(self, records: Iterable[StepRecord]) -> None:

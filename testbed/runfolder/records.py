@@ -25,6 +25,9 @@ class PortSample(NamedTuple):
     ecn_marks: int
     queue_mean: float | None  # packets, as seen by those that left since the last sample
     queue_max: int | None
+    trims: int = 0
+    pauses_sent: int = 0
+    pausing_s: float = 0.0  # for how long those have held the other end
 
 
 class StepRecord(NamedTuple):
@@ -46,6 +49,7 @@ class FlowTotals(NamedTuple):
     retransmits: int
     reordered: int
     congestion_signals: int
+    trims: int = 0
 
 
 class InBandRecord(NamedTuple):

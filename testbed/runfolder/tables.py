@@ -21,6 +21,7 @@ Array = NDArray[Any]
 Columns = dict[str, Array]
 
 _CHUNK_ROWS = 10_000
+_ZERO_IF_ABSENT = ("trims", "pauses", "paused_s", "pauses_sent", "pausing_s")  # not every run has these
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
@@ -41,7 +42,7 @@ def _table(file: str, columns: str) -> CsvFile:
 PORTS = _table(
     "ports.csv",
     """time_s switch:str port:int peer:str rx_packets:int rx_bytes:int tx_packets:int tx_bytes:int drops:int
-    ecn_marks:int queue_mean queue_max real_time_s""",
+    ecn_marks:int queue_mean queue_max real_time_s trims:int pauses_sent:int pausing_s""",
 )
 STEPS = _table(
     "steps.csv",
@@ -57,7 +58,7 @@ FLOWS = _table(
     "flows.csv",
     """flow:int job:str source:str destination:str source_port:int ecmp_path:str planned_bytes:int
     delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int messages:int start_s
-    end_s busy_s goodput_bps""",
+    end_s busy_s goodput_bps trims:int""",
 )
 COLLECTIVES = _table(
     "collectives.csv",
@@ -67,7 +68,7 @@ COLLECTIVES = _table(
 LINKS = _table(
     "links.csv",
     """node:str port:int peer:str rate_bps ecmp_bytes:int tx_bytes:int mean_load peak_load queue_max drops:int
-    ecn_marks:int""",
+    ecn_marks:int trims:int pauses:int paused_s""",
 )
 TIMELINE = _table(
     "timeline.csv", "host:str iteration:int job:str category:str phase:str name:str start_s end_s"
@@ -83,7 +84,7 @@ WRITES = _table("writes.csv", "real_time_s switch:str request:str status:str cha
 LOG_MSG = _table("log_msg.csv", "switch:str line:str text:str")
 FLOW_TOTALS = _table(
     "raw/flows.csv",
-    "flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int",
+    "flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int trims:int",
 )
 FAULTS = _table("raw/faults.csv", "fault:str start_s end_s drops:int repaired_s")
 
@@ -174,13 +175,15 @@ def chunks(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Iterator[
         with path.open(encoding="utf-8-sig", newline="") as file:
             reader = csv.reader(line for line in file if line.endswith("\n") and line.strip())
             header = next(reader, list(table.columns))
-            if missing := [name for name in wanted if name not in header]:
+            if missing := [name for name in wanted if name not in (*header, *_ZERO_IF_ABSENT)]:
                 raise ValueError(f"it has no column {missing[0]}")
             while rows := list(itertools.islice(reader, _CHUNK_ROWS)):
                 if set(map(len, rows)) != {len(header)}:
                     raise ValueError(f"a row does not have {len(header)} values")
                 texts = dict(zip(header, zip(*rows, strict=True), strict=True))
-                yield {name: _column(texts[name], table.columns[name]) for name in wanted}
+                yield {
+                    name: _column(texts.get(name) or "0" * len(rows), table.columns[name]) for name in wanted
+                }
     except FileNotFoundError:
         return
     except (OSError, ValueError, OverflowError, csv.Error) as error:

@@ -54,6 +54,8 @@ class SwitchDraft:
     program: str | None = None
     entries: tuple[str, ...] = ()
     cpu_port: int | None = None
+    shared_buffer_bytes: int | None = None
+    alpha: float | None = None
 
 
 @dataclass
@@ -143,8 +145,10 @@ class Draft:
         edge = self.edges()
         tiers = self._tiers(edge)
         switches = tuple(
-            Switch(node, number, tiers[node], switch.program, switch.entries, switch.cpu_port)
-            for number, (node, switch) in enumerate(self.switches.items(), 1)
+            Switch(
+                node, number, tiers[node], s.program, s.entries, s.cpu_port, s.shared_buffer_bytes, s.alpha
+            )
+            for number, (node, s) in enumerate(self.switches.items(), 1)
         )
         return Topology(name, self._addressed_hosts(edge), switches, self._numbered_links(), **details)
 

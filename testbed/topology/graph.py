@@ -46,6 +46,8 @@ class Switch:
     program: str | None = None
     entries: tuple[str, ...] = ()
     cpu_port: int | None = None
+    shared_buffer_bytes: int | None = None  # one pool, in place of its ports' own buffers
+    alpha: float | None = None  # of the pool's dynamic threshold, where it is not the usual one
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from testbed.topology.graph import Storage, Topology
 FORMAT = 1
 
 _CABLE = ("rate", "delay", "buffer")
-_COMMON = ("format", "generator", "scale_up", "hosts", "switches", "links", "storage", *_CABLE)
+_POOL = ("shared_buffer", "alpha")
+_COMMON = ("format", "generator", "scale_up", "hosts", "switches", "links", "storage", *_CABLE, *_POOL)
 _GENERATORS = {
     "leafspine": ("leaves", "spines", "hosts_per_leaf", "gpus_per_host", "uplink_rate"),
     "fattree": ("k", "gpus_per_host", "uplink_rate"),
@@ -46,6 +47,8 @@ def read(root: Node, path: Path) -> Topology:
     generated_nodes, generated_links = set(draft.spellings), len(draft.links)
     for name, body in _named(fields, "switches"):
         _switch(draft, name, body, generated_nodes, path)
+    for switch in draft.switches.values():
+        _pool(switch, fields)
     for name, body in _named(fields, "hosts"):
         _host(draft, name, body, generated_nodes, gpus)
     for item in fields["links"].items() if "links" in fields else ():
@@ -96,7 +99,7 @@ def _named(fields: Fields, key: str) -> list[tuple[Node, Node]]:
 
 
 def _switch(draft: Draft, name: Node, body: Node, generated: set[str], path: Path) -> None:
-    fields = body.fields(("p4", "entries", "cpu_port"))
+    fields = body.fields(("p4", "entries", "cpu_port", *_POOL))
     switch = (
         draft.switches.get(draft.spellings[name.text().lower()]) if name.text().lower() in generated else None
     )
@@ -107,6 +110,16 @@ def _switch(draft: Draft, name: Node, body: Node, generated: set[str], path: Pat
         files = fields["entries"].items() if fields["entries"].is_list else [fields["entries"]]
         switch.entries = tuple(values.existing(file, path) for file in files)
     switch.cpu_port = fields.get("cpu_port", units.integer(1, MAX_PORT), None)
+    _pool(switch, fields)
+
+
+def _pool(switch: SwitchDraft, fields: Fields) -> None:
+    """What is set already stays."""
+    size_bytes, alpha = (
+        fields.get("shared_buffer", values.buffer, None),
+        fields.get("alpha", values.alpha, None),
+    )
+    switch.shared_buffer_bytes, switch.alpha = switch.shared_buffer_bytes or size_bytes, switch.alpha or alpha
 
 
 def _host(draft: Draft, name: Node, body: Node, generated: set[str], gpus: int) -> None:

@@ -41,11 +41,20 @@ def delay(text: str) -> float:
 
 
 def buffer(text: str) -> int:
-    """A port's buffer."""
+    """A port's buffer, or a switch's."""
     size_bytes = units.parse_size(text)
     if not MIN_BUFFER_BYTES <= size_bytes <= MAX_BUFFER_BYTES:
         raise InputError(f"{quote(text)} is outside 4 KiB (one packet) to 1 GiB. Give bytes, such as 2MiB.")
     return size_bytes
+
+
+def alpha(text: str) -> float:
+    """A dynamic threshold's factor, which data sheets give as a fraction."""
+    above, _, below = text.partition("/")
+    value = units.parse_positive(above.strip()) / units.parse_positive(below.strip() or "1")
+    if not 1 / 128 <= value <= 64:
+        raise InputError(f"{quote(text)} is outside 1/128 to 64.")
+    return value
 
 
 def address(text: str) -> tuple[str, int | None]:

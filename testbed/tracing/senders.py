@@ -24,7 +24,7 @@ _ECN_CAPABLE = 2
 
 
 class Sender:
-    """A user's congestion control is not run: its in-band header has the declared values."""
+    """Congestion control is not run: a packet has the flow's own path, and a header the declared values."""
 
     def __init__(self, setup: Setup, switches: TracingSwitches) -> None:
         self._topology, self._job, self._links, self._switches = (
@@ -35,8 +35,7 @@ class Sender:
         )
         self._routes = Routes(setup.topology)
         self._options = setup.transport
-        if self._options.algorithm == "python":
-            self._options = replace(self._options, cc="none", cc_param=())
+        self._options = replace(self._options, cc="none", cc_param=(), paths="ecmp")
         self._tuning = tune(self._options, self._topology, self._links, self._job)
 
     def frame(self, flow: Flow, frame: bytes) -> Way:
@@ -49,7 +48,7 @@ class Sender:
         return self._built(flow, UDP(sport=flow.source_port, dport=flow.source_port), 0)
 
     def data(self, flow: Flow) -> Iterator[Way]:
-        """The way of a full data packet. If it arrives, and is RoCE, then that of its acknowledgement."""
+        """The way of a full data packet. If it arrives, and is not TCP, then that of its acknowledgement."""
         if self._options.transport == "tcp":
             yield self._built(
                 flow, TCP(sport=flow.source_port, dport=self._job.wire.port, flags="A"), _ECN_CAPABLE

@@ -9,7 +9,6 @@ from testbed.engine.switch import Drop, P4Switch
 from testbed.engine.switch.trace import TraceEvent
 from testbed.p4runtime.client.local import LocalClient
 from testbed.p4runtime.client.plane import ControlPlane
-from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.device import Device
 from testbed.p4runtime.server.local import LocalStub
 from testbed.tracing.declarations import Declarations
@@ -64,7 +63,7 @@ class TracingSwitches:
             cpu = None if each.cpu_port is None else self._cpus[each.name]
             device = Device(each.id, switch, lambda: self.now_ns, cpu)
             self._clients[each.name] = LocalClient(each.name, LocalStub(device), each.id)
-        queues = Queues(setup.links.__getitem__, setup.job.scale, setup.job.wire.frame_bytes)
+        queues = setup.queues(setup.links)
         self._plane = ControlPlane(topology, setup.programs, self._clients, queues, self)
         if not original:
             self._plane.set_up()

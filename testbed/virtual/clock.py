@@ -10,7 +10,7 @@ from typing import Literal
 
 from testbed.base import units
 from testbed.base.errors import RunError
-from testbed.driver.roce_records import unusable_frames
+from testbed.driver.roce_records import deadlock, unusable_frames
 from testbed.driver.setup import Progress, Setup
 from testbed.driver.watch import Watch
 from testbed.engine.core.binding import LONGEST_S
@@ -108,6 +108,8 @@ class Clock:
         excused = computing or self._now_s < self.conductor.settled_s
         if acknowledged != self._acknowledged or excused:
             self._acknowledged, self._active_s = -1 if excused else acknowledged, self._now_s
+        elif self._setup.transport.pfc and (cycle := self._fabric.network.pause_cycle()):
+            raise RunError(deadlock(cycle))
         elif self._now_s >= self._active_s + patience_s and not self.done:
             raise RunError(self._why_stuck(patience_s))
         # Nothing can be stuck before the next timer, however far away that is.

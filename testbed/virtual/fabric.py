@@ -1,13 +1,11 @@
-"""A whole fabric in this process: the network, its switches, their control plane and the RoCE hosts."""
+"""A whole fabric in this process: the network, its switches, their control plane and the hosts."""
 
 from __future__ import annotations
 
 from testbed.driver.setup import Setup
 from testbed.engine.transport.hosts import Hosts
-from testbed.engine.transport.tuning import tune
 from testbed.p4runtime.client.local import LocalClient
 from testbed.p4runtime.client.plane import ControlPlane
-from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.local import LocalStub
 from testbed.topology.neighbours import next_hop_mac
@@ -20,11 +18,10 @@ class Fabric(Fleet):
         topology, job = setup.topology, setup.job
         wires = setup.links
         seed, limits = setup.options.seed, job.scale.queue_limits(topology)
-        super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits)
-        self.tuning = tune(setup.transport, topology, wires, job)
+        super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits, setup.pools)
+        self.tuning = setup.tuning(wires)
         self.transport = Hosts(self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac)
         clients = {
             name: LocalClient(name, LocalStub(device), device.id) for name, device in self.devices.items()
         }
-        queues = Queues(wires.__getitem__, job.scale, job.wire.frame_bytes)
-        self.plane = ControlPlane(topology, setup.programs, clients, queues, self)
+        self.plane = ControlPlane(topology, setup.programs, clients, setup.queues(wires), self)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from testbed.base.notes import Note, warning
 from testbed.driver import roce_records
 from testbed.driver.setup import Setup
+from testbed.engine.core.binding import PICOSECONDS
 from testbed.engine.net.network import PortCounts, Totals
 from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Drops, Finding, Outcome, PortSample, StepRecord
@@ -76,7 +77,14 @@ class Observer:
         totals = np.array([counts.served, counts.depth_sum])
         (served, depth_sum), self._before = totals - self._before, totals
         means = depth_sum / np.maximum(served, 1)
-        columns = (*counts[:4], counts.queue_drops, counts.ecn_marks, means, counts.depth_max)
+        columns: tuple[object, ...] = (
+            *counts[:4],
+            counts.queue_drops,
+            counts.ecn_marks,
+            means,
+            counts.depth_max,
+        )
+        columns += (counts.trims, counts.pauses, counts.pause_time / PICOSECONDS)
         for port, *values in zip(self._ports, *(np.asarray(each).tolist() for each in columns), strict=True):
             yield PortSample(now_s, *port, *values)
 

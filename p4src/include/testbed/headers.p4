@@ -1,4 +1,4 @@
-/* The headers of training traffic: RoCEv2 (RDMA over UDP) or TCP, both over IPv4. */
+/* The headers of training traffic: RoCEv2 (RDMA over UDP), UET or TCP, all over IPv4. */
 
 typedef bit<9>  port_t;
 typedef bit<19> depth_t;  // a queue's length, in packets
@@ -10,6 +10,7 @@ const bit<16> ETHER_TYPE_IPV4 = 0x0800;
 const bit<8>  PROTOCOL_TCP    = 6;
 const bit<8>  PROTOCOL_UDP    = 17;
 const bit<16> ROCE_PORT       = 4791;
+const bit<16> UET_PORT        = 4793;
 const bit<8>  LAST_DATA_OPCODE = 4;  // RoCE's data packets have opcodes up to this one
 
 const bit<2> ECN_NOT_CAPABLE = 0;
@@ -57,11 +58,17 @@ header udp_t {
     bit<16> checksum;  // RoCE leaves it 0
 }
 
-// RoCE's base transport header. The testbed's hosts use four of its reserved bits.
+// The testbed's UET frames have this before their BTH.
+header uet_lead_t {
+    bit<16> reserved;
+    bit<64> wanted_bytes;  // all the credit that the flow has asked for
+}
+
+// RoCE's base transport header. The testbed's hosts use its reserved bits.
 header bth_t {
     bit<8>  opcode;
     bit<8>  flags;
-    bit<16> partition;
+    bit<16> partition;  // the packet's path, with its bits inverted
     bit<8>  reserved;
     bit<24> queue_pair;
     bit<1>  ack_request;
@@ -105,6 +112,7 @@ struct headers_t {
     tcp_t      tcp;
 #if defined(WITH_TELEMETRY) || defined(USER_HEADER)
     udp_t       udp;
+    uet_lead_t  uet_lead;
     bth_t       bth;  // valid in data packets only
     telemetry_t telemetry;
     hop_t       hop;  // the record that this switch adds

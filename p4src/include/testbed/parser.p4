@@ -32,8 +32,14 @@ parser ParseHeaders(packet_in packet, out headers_t hdr, inout metadata_t meta,
         packet.extract(hdr.udp);
         transition select(hdr.ports.destination) {
             ROCE_PORT: roce;
+            UET_PORT: uet;
             default: accept;
         }
+    }
+
+    state uet {
+        packet.extract(hdr.uet_lead);
+        transition roce;
     }
 
     // ACKs echo the in-band headers to the sender, and switches must leave those alone.

@@ -14,11 +14,16 @@ control HashFlow(in headers_t hdr, out bit<32> flow_hash) {
     }
 }
 
-// Sets the packet's port, or drops it. Where several ports are equally good, `choice` picks one:
-// pass the flow's hash for ECMP, or any other number to balance load your own way. For ingress.
-control Route(inout headers_t hdr, inout standard_metadata_t std, in bit<32> choice) {
-    bit<16> slot = 0;
+// Equally good ports: `count` slots from `first`. Each tier of the fabric has its own `shift`.
+// If all read the same bits of a hash, flows that met at one tier would stay together at the next.
+struct next_hops_t {
+    bit<16> first;
+    bit<16> count;
+    bit<8>  shift;
+}
 
+// Sets the packet's port, or drops it; or else gives the ports to choose among. For ingress.
+control FindNextHops(inout headers_t hdr, inout standard_metadata_t std, out next_hops_t hops) {
     @name(".testbed.drop")
     action drop() {
         mark_to_drop(std);
@@ -35,12 +40,9 @@ control Route(inout headers_t hdr, inout standard_metadata_t std, in bit<32> cho
         std.egress_spec = port;
     }
 
-    // A group is `size` slots of next_hop, from `first`. Each tier of the fabric has its own
-    // `shift`. If all read the same bits, flows that met at one tier would stay together at the next.
     @name(".testbed.to_group")
     action to_group(bit<16> first, bit<16> size, bit<8> shift) {
-        // P4 has no % for variables, but hash() gives first + (value % size).
-        hash(slot, HashAlgorithm.identity, first, { choice >> shift }, size);
+        hops = { first, size, shift };
     }
 
     @name(".testbed.route")
@@ -51,6 +53,23 @@ control Route(inout headers_t hdr, inout standard_metadata_t std, in bit<32> cho
         size = 16384;
     }
 
+    apply {
+        hops = { 0, 0, 0 };
+        // UpdateChecksum does not cover IP options, so packets with options are dropped too.
+        if (hdr.ipv4.isValid() && hdr.ipv4.header_words == 5 && hdr.ipv4.ttl > 1) {
+            hdr.ipv4.ttl = hdr.ipv4.ttl - 1;
+            route.apply();
+        } else {
+            drop();
+        }
+    }
+}
+
+// Sets the packet's port, or drops it. Where several ports are equally good, `choice` picks one:
+// pass the flow's hash for ECMP, or any other number to balance load your own way. For ingress.
+control Route(inout headers_t hdr, inout standard_metadata_t std, in bit<32> choice) {
+    bit<16> slot = 0;
+
     @name(".testbed.set_port")
     action set_port(port_t port) {
         std.egress_spec = port;
@@ -59,20 +78,18 @@ control Route(inout headers_t hdr, inout standard_metadata_t std, in bit<32> cho
     @name(".testbed.next_hop")
     table next_hop {
         key = { slot: exact @name("slot"); }
-        actions = { set_port; drop; }
-        default_action = drop();
+        actions = { set_port; }
+        default_action = set_port(DROP_PORT);
         size = 65536;
     }
 
     apply {
-        // UpdateChecksum does not cover IP options, so packets with options are dropped too.
-        if (hdr.ipv4.isValid() && hdr.ipv4.header_words == 5 && hdr.ipv4.ttl > 1) {
-            hdr.ipv4.ttl = hdr.ipv4.ttl - 1;
-            switch (route.apply().action_run) {
-                to_group: { next_hop.apply(); }
-            }
-        } else {
-            drop();
+        next_hops_t hops;
+        FindNextHops.apply(hdr, std, hops);
+        if (hops.count != 0) {
+            // P4 has no % for variables, but hash() gives first + (value % count).
+            hash(slot, HashAlgorithm.identity, hops.first, { choice >> hops.shift }, hops.count);
+            next_hop.apply();
         }
     }
 }

@@ -7,12 +7,15 @@
 
 #include <math.h>
 
-/* Declares `struct parameters`, and the names by which Python fills it: the algorithm's own in parameters.py,
- * or `rtt` and `frame_bytes`. Times are picoseconds, and rates are shares of the line rate. */
+/* Declares `struct parameters`, which `--cc-param` fills by name. A bundled algorithm's defaults are in
+ * parameters.py: times are picoseconds, and rates are shares of the line rate. */
 #define PARAMETERS(...)                                                                                      \
     struct parameters {                                                                                      \
         double __VA_ARGS__;                                                                                  \
     };                                                                                                       \
     static const char PARAMETER_NAMES[] = #__VA_ARGS__
+
+/* The payload that a link carries in a time. */
+#define PAYLOAD_IN(end, time) ((end)->line_bps * (time) / 8e12 * (end)->packet_bytes / (end)->frame_bytes)
 
 #endif

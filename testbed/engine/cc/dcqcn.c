@@ -3,7 +3,7 @@
  * Its two timers cost no events: they catch up whenever the flow sends a packet or hears a CNP. */
 #include "cc.h"
 
-PARAMETERS(rtt, window, min_rate, g, alpha_timer, rate_timer, byte_counter, fast_recovery, additive_increase,
+PARAMETERS(window, min_rate, g, alpha_timer, rate_timer, byte_counter, fast_recovery, additive_increase,
            hyper_increase);
 
 struct dcqcn {
@@ -32,7 +32,7 @@ static void increase(struct cc_flow *flow) {
     }
 }
 
-static void on_send(struct cc_flow *flow, uint32_t bytes, picoseconds now) {
+static void catch_up(struct cc_flow *flow, uint32_t bytes, picoseconds now) {
     struct dcqcn *state = flow->state;
     const struct parameters *parameters = flow->parameters;
     for (; state->slowed && state->rate_at <= now; state->rate_at += (picoseconds)parameters->rate_timer) {
@@ -46,10 +46,14 @@ static void on_send(struct cc_flow *flow, uint32_t bytes, picoseconds now) {
     }
 }
 
+static void on_send(struct cc_flow *flow, struct cc_packet *packet, picoseconds now) {
+    catch_up(flow, packet->bytes, now);
+}
+
 static void on_cnp(struct cc_flow *flow, picoseconds now) {
     struct dcqcn *state = flow->state;
     const struct parameters *parameters = flow->parameters;
-    on_send(flow, 0, now);
+    catch_up(flow, 0, now);
     /* Equation 2, once for each period without a CNP. */
     if (now >= state->alpha_at)
         state->alpha *= pow(1 - parameters->g,
@@ -69,7 +73,7 @@ static void on_start(struct cc_flow *flow, picoseconds now) {
     (void)now;
     const struct parameters *parameters = flow->parameters;
     *(struct dcqcn *)flow->state = (struct dcqcn){.alpha = 1, .alpha_at = NEVER};
-    flow->window_bytes = parameters->window * flow->line_bps * parameters->rtt / 8e12;
+    flow->window_bytes = parameters->window * flow->line_bps * flow->base_rtt / 8e12;
 }
 
 struct algorithm dcqcn_algorithm = {.parameters = PARAMETER_NAMES,

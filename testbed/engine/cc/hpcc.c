@@ -1,7 +1,7 @@
 /* HPCC's sender (Li et al., SIGCOMM 2019, algorithm 1). */
 #include "cc.h"
 
-PARAMETERS(rtt, frame_bytes, window, min_rate, eta, max_stage, window_increase);
+PARAMETERS(window, min_rate, eta, max_stage, window_increase);
 
 struct hpcc {
     double reference_bytes;
@@ -42,11 +42,10 @@ static void on_ack(struct cc_flow *flow, const struct cc_ack *ack, picoseconds n
     const struct parameters *parameters = flow->parameters;
     if (!ack->hops)
         return;
-    double rtt_s = 1e-12 * parameters->rtt, most = flow->line_bps * parameters->rtt / 8e12,
-           utilisation = 1e-9;
+    double rtt_s = 1e-12 * flow->base_rtt, most = flow->line_bps * flow->base_rtt / 8e12, utilisation = 1e-9;
     for (uint32_t at = 0; at < ack->hop_count; at++)
-        utilisation = fmax(utilisation, measure(&state->hops[at], ack->hops + at * HOP_BYTES, rtt_s,
-                                                parameters->frame_bytes));
+        utilisation = fmax(utilisation,
+                           measure(&state->hops[at], ack->hops + at * HOP_BYTES, rtt_s, flow->frame_bytes));
 
     bool multiply = utilisation >= parameters->eta || state->stage >= parameters->max_stage;
     double window =
@@ -65,7 +64,7 @@ static void on_start(struct cc_flow *flow, picoseconds now) {
     (void)now;
     struct hpcc *state = flow->state;
     const struct parameters *parameters = flow->parameters;
-    state->reference_bytes = flow->line_bps * parameters->rtt / 8e12;
+    state->reference_bytes = flow->line_bps * flow->base_rtt / 8e12;
     flow->window_bytes = parameters->window * state->reference_bytes;
     for (int at = 0; at < MAX_HOPS; at++)
         state->hops[at].utilisation = parameters->eta;

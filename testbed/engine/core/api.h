@@ -99,11 +99,16 @@ void table_clear(void *table);
 
 /* net */
 
+#define ANY_DEPTH 0xffffffff
+
 enum log_kind { LOG_NOTICES, LOG_IN_BAND, LOG_CAPTURE, LOG_OUTPUT, LOG_KINDS };
 
 struct port_counts {
     uint64_t rx_packets, rx_bytes, tx_packets, tx_bytes, queue_drops, fault_drops, ecn_marks;
     uint64_t served, depth_sum, depth_max; /* data packets that left, and the queue behind them */
+    uint64_t trims;                        /* frames that left as control frames, cut short by ingress */
+    uint64_t pauses, pause_frames;         /* sent from here; the second has the resumes too */
+    picoseconds pause_time;                /* for which those held the other end */
 };
 
 struct wall_counts {
@@ -124,11 +129,14 @@ void network_read_ports(struct network *network, struct port_counts *counts, boo
 struct log *network_log(struct network *network, enum log_kind kind);
 
 void link_configure(struct network *network, uint32_t link, double rate_bps, picoseconds delay,
-                    uint32_t buffer_packets, double loss);
+                    uint64_t buffer_bytes, double loss);
 void link_tamper(struct network *network, uint32_t index, uint32_t source_port, uint64_t nth, bool drop);
 void link_set_captured(struct network *network, uint32_t link, bool captured);
 void queue_limit(struct network *network, uint32_t index, uint32_t priority, picoseconds gap,
                  uint32_t packets);
+void buffer_share(struct network *network, uint32_t index, uint64_t pool_bytes, double alpha,
+                  uint64_t headroom_bytes, uint64_t gap_bytes);
+bool buffer_blocks(const struct network *network, uint32_t index, uint32_t ingress_port);
 
 struct wall *wall_new(struct network *network, uint64_t origin_ns, uint64_t tick_ns);
 void wall_add_outlet(struct wall *wall, uint32_t port, int fd, void *ring, uint32_t frame_bytes,
@@ -144,10 +152,12 @@ void wall_free(struct wall *wall);
 #define MAX_HOPS 8
 #define HOP_BYTES 24 /* of what one switch writes into a packet */
 
-/* A flow, as its congestion control sees it. */
+/* A flow's sender, as its congestion control sees it. Sizes are of payload. */
 struct cc_flow {
     uint32_t number;
+    uint32_t packet_bytes, frame_bytes; /* of a full packet: its payload, and with its headers */
     double line_bps;
+    picoseconds base_rtt; /* of the longest path, with empty queues */
     const void *parameters;
     void *state; /* starts as zeros */
 
@@ -155,31 +165,82 @@ struct cc_flow {
     double rate_bps, window_bytes;
     picoseconds period; /* of on_timer, while data is outstanding */
     uint8_t *header;    /* the user's in-band header, as it is sent */
+
+    /* Likewise, where a receiver grants credit. Both start as infinite. */
+    double credit_bytes; /* packets spend it and grants add to it. The flow sends while it is above 0. */
+    double ask_bytes;    /* the most credit that the flows of one interface ask to have in hand */
+};
+
+/* A data packet: as it is about to leave, as it arrives, or as a switch's feedback names it. */
+struct cc_packet {
+    int64_t sequence;
+    uint32_t bytes; /* of payload; 0 once it has been trimmed, and in feedback */
+    uint16_t path;  /* picks its UDP source port. on_send may change it. */
+    bool is_repeat, marked, trimmed, trimmed_last;
+    const uint8_t *header; /* or NULL */
 };
 
 struct cc_ack {
-    uint64_t bytes;             /* of payload, newly acknowledged */
+    uint64_t bytes;             /* newly acknowledged */
+    uint64_t in_flight_bytes;   /* what the window still counts */
     int64_t acknowledged, sent; /* the flow's packets so far */
-    picoseconds rtt;            /* 0 without `wants_rtt` */
-    bool marked;
+    int64_t sequence;           /* this and the next five are of the packet that caused it */
+    picoseconds rtt;            /* under RoCE, 0 without `wants_rtt` */
+    uint16_t path;
+    bool marked, trimmed, trimmed_last; /* the last says that the receiver's own link was full */
     uint32_t hop_count;
     const uint8_t *hops, *header; /* as echoed, or NULL. The last hop comes first. */
 };
 
-/* A congestion control. Its hooks are those of a user's class, and one for each packet. Any may be NULL. */
+/* A flow, at its receiver. */
+struct cc_inflow {
+    uint32_t number;
+    int64_t demand_bytes;   /* asked for and not yet granted; below 0 after unasked grants */
+    struct cc_inflow *next; /* in `waiting` or `idle` */
+    double state[4];        /* starts as zeros */
+};
+
+/* One interface's receiving side, which all its flows share. */
+struct cc_receiver {
+    uint32_t packet_bytes, frame_bytes;
+    double line_bps;
+    picoseconds base_rtt;
+    const void *parameters;
+    void *state; /* starts as zeros */
+
+    /* The flows with demand, and the others that hold under `spare_bytes` of unasked credit. A grant sends
+     * a flow to the end of its list. */
+    struct cc_inflow *waiting, *idle;
+    void (*grant)(struct cc_inflow *, uint64_t bytes, picoseconds now);
+
+    /* Any hook may set these. They start as 0. */
+    picoseconds period; /* of on_grant_timer, while either list has a flow */
+    double spare_bytes;
+};
+
+/* A congestion control. Its hooks are those of a user's classes, and any may be NULL. */
 struct algorithm {
     const char *parameters; /* their names; see cc/cc.h */
-    size_t state_bytes;
-    bool wants_rtt; /* which makes each packet carry a timestamp */
+    const void *defaults;   /* a user's `struct parameters` */
+    size_t state_bytes, receiver_state_bytes;
+    bool wants_rtt; /* which makes each RoCE packet carry a timestamp */
     void (*on_start)(struct cc_flow *, picoseconds now);
-    void (*on_send)(struct cc_flow *, uint32_t bytes, picoseconds now);
+    void (*on_send)(struct cc_flow *, struct cc_packet *, picoseconds now);
     void (*on_ack)(struct cc_flow *, const struct cc_ack *, picoseconds now);
     void (*on_cnp)(struct cc_flow *, picoseconds now);
+    void (*on_feedback)(struct cc_flow *, const struct cc_packet *, picoseconds now);
+    void (*on_grant)(struct cc_flow *, uint64_t bytes, picoseconds now);
     void (*on_loss)(struct cc_flow *, bool timeout, picoseconds now);
     void (*on_timer)(struct cc_flow *, picoseconds now);
+
+    void (*on_listen)(struct cc_receiver *, picoseconds now); /* before its first packet */
+    void (*on_data)(struct cc_receiver *, struct cc_inflow *, const struct cc_packet *, picoseconds now);
+    void (*on_grant_timer)(struct cc_receiver *, picoseconds now);
 };
 
 extern struct algorithm none_algorithm, dcqcn_algorithm, hpcc_algorithm;
+extern struct algorithm nscc_algorithm, credits_algorithm, nscc_credits_algorithm;
+extern struct algorithm *users_algorithm; /* in the library of a user's C file */
 
 /* transport */
 
@@ -193,12 +254,15 @@ struct addresses {
     uint16_t source_port;
 };
 
+enum paths { PATHS_ECMP, PATHS_SPRAY, PATHS_REPS };
+
 /* transport/tuning.py explains these. */
 struct host_settings {
-    uint32_t payload_bytes, header_bytes, ack_every;
+    uint32_t payload_bytes, frame_bytes, header_bytes, ack_every, path_count;
     bool selective;
+    enum paths paths;
     uint64_t in_band_every;
-    picoseconds rtt, timeout, patience, cnp_interval;
+    picoseconds rtt, timeout, patience, cnp_interval, freeze;
     double jitter_share;
     double cc_parameters[32];
     uint8_t header[64];
@@ -210,10 +274,10 @@ struct host_counts {
 };
 
 struct flow_counts {
-    uint64_t delivered_bytes, packets, retransmits, reordered, cnps, timeouts;
+    uint64_t delivered_bytes, packets, retransmits, reordered, cnps, timeouts, trims;
 };
 
-extern struct transport *roce_transport;
+extern struct transport *roce_transport, *uet_transport;
 
 struct hosts *hosts_new(struct network *network, const struct transport *transport,
                         const struct algorithm *algorithm, const struct host_settings *settings);

@@ -121,7 +121,7 @@ def _compile(command: list[str], files: list[Path], text: str, target: Path, out
         target.with_suffix(".c").write_text(text)
         files = [*files, target.with_suffix(".c")]
     environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
-    arguments = [*command, f"-I{SOURCES}", *map(str, files), "-o", str(output), "-lm"]
+    arguments = [*command, f"-I{SOURCES}", f"-I{SOURCES / 'cc'}", *map(str, files), "-o", str(output), "-lm"]
     done = subprocess.run(arguments, capture_output=True, text=True, errors="replace", env=environment)
     if done.returncode != 0 or not output.exists():
         hint = " Install its headers: sudo apt-get install libc6-dev" * ("stdint.h: No" in done.stderr)

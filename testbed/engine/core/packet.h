@@ -31,7 +31,13 @@ struct packet {
     };
     uint32_t enqueue_depth;
 
-    uint32_t tag;    /* the network's own; copies inherit it */
+    union {
+        uint32_t tag; /* the network's own; copies inherit it */
+        struct {      /* in a switch */
+            uint32_t arrived_marked : 1, ingress_port : 9;
+            uint32_t queued_bytes : 22; /* set by the switch: its length, less what ingress has cut off */
+        };
+    };
     struct phv *phv; /* the switch's own: parsed headers and metadata, from ingress to egress */
     uint8_t bytes[];
 };

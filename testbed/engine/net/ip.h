@@ -9,6 +9,7 @@
 #define UDP_BYTES 8
 #define TCP_BYTES 20
 #define ETHERTYPE_IPV4 0x0800
+#define ETHERTYPE_PAUSE 0x8808
 #define PROTOCOL_TCP 6
 #define PROTOCOL_UDP 17
 #define ECN_BITS 3 /* neither is set in a packet that is not ECN-capable, and both in a marked one */
@@ -33,7 +34,13 @@ static inline uint32_t ip_find(struct packet *packet, uint8_t protocol) {
     return fits && packet_has(packet, offset + TCP_BYTES) ? offset : 0;
 }
 
-/* Likewise for the data of a transport over UDP, which unlike its acknowledgements is ECN-capable. */
+/* The source port that names a UDP flow. A packet that takes another port has it as its identification. */
+static inline uint32_t ip_flow_port(const struct packet *packet, uint32_t udp) {
+    uint32_t identification = read16(packet->data + ETHERNET_BYTES + 4);
+    return identification ? identification : read16(packet->data + udp);
+}
+
+/* As ip_find, for the data of a transport over UDP, which unlike its acknowledgements is ECN-capable. */
 static inline uint32_t ip_find_udp_data(struct packet *packet) {
     uint32_t offset = ip_find(packet, PROTOCOL_UDP);
     return offset && packet->data[ETHERNET_BYTES + 1] & ECN_BITS ? offset : 0;

@@ -8,11 +8,11 @@
 
 /* Both directions. An infinite rate takes no time. */
 void link_configure(struct network *network, uint32_t link, double rate_bps, picoseconds delay,
-                    uint32_t buffer_packets, double loss) {
+                    uint64_t buffer_bytes, double loss) {
     for (struct port *port = &network->ports[2 * link]; port <= &network->ports[2 * link + 1]; port++) {
         port->byte_time = 8e12 / rate_bps;
         port->delay = delay;
-        port->buffer_packets = buffer_packets;
+        port->buffer_bytes = buffer_bytes;
         port->loss = loss;
         port->impaired = loss > 0 || port->tampers;
     }
@@ -33,7 +33,7 @@ static int data_source_port(struct packet *packet) {
     const uint8_t *data = packet->data;
     if (tcp && tcp + 4 * (data[tcp + 12] >> 4) < ETHERNET_BYTES + read16(data + ETHERNET_BYTES + 2))
         return read16(data + tcp);
-    return udp ? (int)read16(data + udp) : -1;
+    return udp ? (int)ip_flow_port(packet, udp) : -1;
 }
 
 /* The checksum follows RFC 1624, equation 3. */

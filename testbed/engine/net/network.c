@@ -40,12 +40,13 @@ static void free_port(struct port *port) {
     for (struct tamper *tamper; (tamper = port->tampers); free(tamper))
         port->tampers = tamper->next;
     free(port->limits);
+    free(port->share);
 }
 
 /* The switches must still exist. */
 void network_free(struct network *network) {
     for (struct event event; agenda_take(&network->agenda, NEVER - 1, &event);)
-        if (event_kind(&event) == EVENT_ARRIVAL)
+        if (event_kind(&event) <= EVENT_PAUSE)
             packet_free(&network->pool, event.subject);
     for (struct packet *packet; (packet = list_pop(&network->outbox));)
         packet_free(&network->pool, packet);
@@ -75,9 +76,7 @@ static void arrive(struct network *network, struct port *port, struct packet *pa
     } else if (port->endpoint) {
         network->endpoints->receive(port->endpoint, packet, now);
     } else {
-        packet->tag = port->index;
-        packet->time = now;
-        list_push(&network->outbox, packet);
+        network_put_out(network, port, packet, now);
     }
 }
 
@@ -106,6 +105,8 @@ bool network_run(struct network *network, picoseconds until, uint64_t budget) {
             arrive(network, &network->ports[event_index(&event)], event.subject, event.time);
         else if (event_kind(&event) == EVENT_SERVE_QUEUE)
             queue_serve(network, event.subject, event.time);
+        else if (event_kind(&event) == EVENT_PAUSE)
+            pause_arrive(network, &network->ports[event_index(&event)], event.subject, event.time);
         else
             network->endpoints->wake(network->endpoints, &event);
         if (network->attention || --budget == 0)
@@ -130,6 +131,10 @@ void network_inject(struct network *network, uint32_t index, const uint8_t *fram
     struct packet *packet = packet_new(&network->pool, bytes_to_store(frame, given), length);
     memcpy(packet->data, frame, packet->stored);
     time = later(time, network->reached);
+    if (network->ports[index ^ 1].endpoint && given >= PAUSE_BYTES && read16(frame + 12) == ETHERTYPE_PAUSE) {
+        pause_launch(network, port, packet, time);
+        return;
+    }
     /* A host that woke late sends what it owes in a burst. Spacing it out again keeps the machine's jitter
      * from looking like congestion. */
     if (port->respaces && ip_find_udp_data(packet)) {
@@ -154,7 +159,10 @@ uint64_t network_packets_under_way(const struct network *network) {
 /* With `new_period`, each port's depth_max starts again from 0. */
 void network_read_ports(struct network *network, struct port_counts *counts, bool new_period) {
     for (uint32_t index = 0; index < network->port_count; index++) {
+        const struct share *share = network->ports[index].share;
         counts[index] = network->ports[index].counts;
+        if (share && share->pausing_since != NEVER)
+            counts[index].pause_time += network->reached - share->pausing_since;
         if (new_period)
             network->ports[index].counts.depth_max = 0;
     }

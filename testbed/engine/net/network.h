@@ -10,22 +10,25 @@
 #include "switch/switch.h"
 
 #define PRIORITIES 8
+#define CONTROL_PRIORITY 7
 #define SWITCH_PORTS 512
 #define PACKET_ROOM 192
+#define PAUSE_BYTES 60
 
 /* In their order at one instant. The endpoints number their own kinds, from the last of these. */
-enum { EVENT_ARRIVAL, EVENT_SERVE_QUEUE, EVENT_OF_ENDPOINTS };
+enum { EVENT_ARRIVAL, EVENT_PAUSE, EVENT_SERVE_QUEUE, EVENT_OF_ENDPOINTS };
 
 /* All that the network knows of the hosts in it. */
 struct endpoints {
     void (*receive)(void *endpoint, struct packet *, picoseconds now);
+    void (*resume)(void *endpoint, picoseconds now); /* its port is no longer paused */
     void (*wake)(struct endpoints *, const struct event *);
     void (*free)(struct endpoints *);
 };
 
 struct queue {
     struct packet_list packets;
-    uint32_t depth;
+    uint32_t depth, bytes;
 };
 
 /* A port's queues, where set_queue_rate and set_queue_depth have limited them. */
@@ -33,12 +36,22 @@ struct limits {
     picoseconds serve_at;
     struct limit {
         picoseconds gap, ready_at;
-        uint32_t packets;
+        uint32_t packets; /* in place of the port's buffer, or ANY_DEPTH */
     } of[PRIORITIES];
+};
+
+/* A port's part in its switch's shared buffer. With headroom it is lossless, and counts what came in by it.
+ */
+struct share {
+    double alpha;
+    int64_t headroom_bytes, gap_bytes;
+    int64_t held, in_headroom;
+    picoseconds pausing_since; /* or NEVER */
 };
 
 struct node {
     struct p4switch *p4;
+    int64_t free_bytes; /* of its shared buffer */
     struct port *ports[SWITCH_PORTS];
 };
 
@@ -58,14 +71,16 @@ struct port {
     uint8_t occupied;  /* a bit for each queue that holds packets */
     bool serving;      /* an event will serve it */
     bool impaired, captured;
+    bool paused;      /* by the other end: only control frames may leave */
     bool respaces;    /* it stands for a host on the wall clock */
     double byte_time; /* in picoseconds */
-    picoseconds delay, busy_until, control_busy_until;
-    uint32_t buffer_packets; /* of each queue, as on BMv2 */
-    struct limits *limits;   /* mostly NULL */
+    picoseconds delay, busy_until;
+    struct limits *limits; /* mostly NULL */
+    struct share *share;   /* NULL where each of its queues has `buffer_bytes` to itself */
     struct port_counts counts;
     struct queue queues[PRIORITIES];
 
+    uint64_t buffer_bytes;
     double loss; /* 1 while the link is down */
     uint64_t random;
     struct tamper *tampers;
@@ -89,12 +104,27 @@ static inline picoseconds time_on_wire(const struct port *port, uint32_t length)
     return (picoseconds)(int64_t)(port->byte_time * length + 0.5);
 }
 
+static inline void network_put_out(struct network *network, const struct port *port, struct packet *packet,
+                                   picoseconds now) {
+    packet->tag = port->index;
+    packet->time = now;
+    list_push(&network->outbox, packet);
+}
+
 /* Moves a frame that reached the outside to LOG_OUTPUT. */
 void network_log_output(struct network *network, struct packet *packet);
 
 /* queue.c: a frame reaches a switch's port, and the port is free for the next that waits. */
 void queue_arrive(struct network *network, struct port *port, struct packet *packet, picoseconds now);
 void queue_serve(struct network *network, struct port *port, picoseconds now);
+void queue_resume(struct network *network, struct port *port, picoseconds now);
+
+/* buffer.c: a data frame asks for room in a shared buffer, and gives it back. A pause frame leaves,
+ * and arrives. */
+bool buffer_admit(struct network *network, struct port *port, const struct packet *packet, picoseconds now);
+void buffer_release(struct network *network, struct port *port, const struct packet *packet, picoseconds now);
+void pause_launch(struct network *network, struct port *port, struct packet *packet, picoseconds end);
+void pause_arrive(struct network *network, struct port *port, struct packet *packet, picoseconds now);
 
 /* link.c: whether a fault takes a frame on its way to `port`, and a copy for the link's capture. */
 bool link_loses(struct port *port, struct packet *packet);
@@ -116,20 +146,11 @@ static inline void link_launch(struct network *network, struct port *port, struc
     agenda_add(&network->agenda, event_placed(arrival, port->far_node * 512 + lot, serial));
 }
 
-/* Puts a frame on the link, behind those already sent. */
+/* Puts a frame on the link, behind those already sent: none is ever overtaken. */
 static inline void link_transmit(struct network *network, struct port *port, struct packet *packet,
                                  picoseconds now) {
     port->busy_until = later(now, port->busy_until) + time_on_wire(port, packet->length);
     link_launch(network, port, packet, port->busy_until);
-}
-
-/* A small control frame does not wait for the one on the wire, but the link pays for its bytes. */
-static inline void link_transmit_control(struct network *network, struct port *port, struct packet *packet,
-                                         picoseconds now) {
-    picoseconds duration = time_on_wire(port, packet->length);
-    port->busy_until = later(now, port->busy_until) + duration;
-    port->control_busy_until = later(now, port->control_busy_until) + duration;
-    link_launch(network, port, packet, port->control_busy_until);
 }
 
 #endif

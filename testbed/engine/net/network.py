@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import graphlib
 import math
 import struct
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from testbed.base.notes import Note, warning
 from testbed.engine.core import binding
 from testbed.engine.core.binding import PICOSECONDS, picoseconds, records
 from testbed.engine.core.build import ffi
+from testbed.engine.net.pools import Pool
 from testbed.engine.switch import P4Switch
 from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Link, QueueLimit
@@ -40,6 +42,10 @@ class PortCounts(NamedTuple):
     served: int  # packets that left a data queue
     depth_sum: int  # of the queues behind them
     depth_max: int
+    trims: int  # frames that ingress cut short, and sent on as control frames
+    pauses: int  # sent from here
+    pause_frames: int  # those and the resumes, which the counts of packets leave out
+    pause_time: int  # in picoseconds, for which they held the other end
 
 
 class OutputFrame(NamedTuple):
@@ -102,7 +108,7 @@ class PacketNetwork:
         for link in wires:
             self.set_link(link)
         for index in range(len(wires), links):
-            self.core.link_configure(self.address, index, math.inf, 0, 2**32 - 1, 0.0)
+            self.core.link_configure(self.address, index, math.inf, 0, 2**31, 0.0)
         nodes = {name: index for index, name in enumerate(switches)}
         for index, (node, number) in enumerate(self._ends):
             if node in nodes and (index < len(linked) or index % 2 == 0):
@@ -131,19 +137,43 @@ class PacketNetwork:
     def set_link(self, link: Link, up: bool = True, rate_share: float = 1.0, loss: float = 0.0) -> None:
         """Set a link's health, in both directions. Its ports go on sending while it is down."""
         wire = self.wires[link]
-        settings = wire.rate_bps * rate_share, picoseconds(wire.delay_s), min(wire.buffer_packets, 2**32 - 1)
+        settings = wire.rate_bps * rate_share, picoseconds(wire.delay_s), wire.buffer_bytes
         with self.lock:
             self.core.link_configure(self.address, self._link_index(link), *settings, loss if up else 1.0)
 
     def limit_queue(self, limit: QueueLimit) -> None:
         """Slow one of a switch port's queues, or set its depth."""
         index = self.port_index[limit.switch, limit.port]
-        usual = list(self.wires.values())[index // 2].buffer_packets
-        packets = min(usual if limit.depth_packets is None else limit.depth_packets, 2**32 - 1)
+        packets = min(self.core.ANY_DEPTH, math.inf if limit.depth_packets is None else limit.depth_packets)
         with self.lock:
             self.core.queue_limit(
                 self.address, index, limit.priority, picoseconds(1 / limit.rate_pps), packets
             )
+
+    def share_buffer(self, switch: str, pool: Pool) -> None:
+        """Give a switch's data queues one pool, before the first frame."""
+        for port, share in pool.shares.items():
+            index = self.port_index[switch, port]
+            self.core.buffer_share(self.address, index, pool.size_bytes, *share, pool.gap_bytes)
+
+    def pause_cycle(self) -> list[str]:
+        """Switches that each wait for the next to resume, with the first again at the end; or none."""
+        ports: dict[str, list[int]] = {name: [] for name in self.switches}
+        for (node, _), index in self.port_index.items():
+            ports.get(node, []).append(index)
+        with self.lock:
+            awaited = {
+                ingress ^ 1: [
+                    e for e in own if self.core.buffer_blocks(self.address, e, self._ends[ingress][1])
+                ]
+                for own in ports.values()
+                for ingress in own
+            }
+        try:
+            graphlib.TopologicalSorter(awaited).prepare()
+        except graphlib.CycleError as error:
+            return [self._ends[index][0] for index in reversed(error.args[1])]
+        return []
 
     def tamper(self, link: Link, source_port: int, nth: int, action: str) -> None:
         """`drop` or `mark` the nth data packet, from now, of a source port on a host's link."""

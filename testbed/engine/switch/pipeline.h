@@ -72,6 +72,7 @@ INLINE struct packet **enqueue(struct device *device, struct phv *phv, uint64_t 
     struct packet *packet = phv->head.packet;
     packet->port = (uint16_t)least(port, UINT16_MAX);
     packet->priority = (uint8_t)least(get_priority(phv), UINT8_MAX);
+    packet->queued_bytes = (uint32_t)least(packet->length, phv->head.truncated);
     packet->transmit = false;
     packet->next = NULL;
     TRACE(EVENT_QUEUED, port);

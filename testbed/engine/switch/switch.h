@@ -7,8 +7,8 @@
  *   a queue drops one     ->  switch_discard
  *
  * Each call takes the packet over. The first two return a list, linked by `next` and empty after a drop,
- * whose packets say where they go in `port`, `priority` and `transmit`. Clones, multicast, resubmission and
- * recirculation all happen inside. A port or a priority may be one that the network does not have.
+ * whose packets have their `port`, `priority`, `queued_bytes` and `transmit`. Clones, multicast, resubmission
+ * and recirculation happen inside. A port or a priority may be one that the network does not have.
  *
  * `now_ns` is the time of the switch's own event, and the only clock that it sees: a program's timestamps are
  * now_ns / 1000, and meters fill by it. Nothing here locks or does I/O. */

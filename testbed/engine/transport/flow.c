@@ -24,8 +24,11 @@ static void free_hosts(struct endpoints *base) {
 struct hosts *hosts_new(struct network *network, const struct transport *transport,
                         const struct algorithm *algorithm, const struct host_settings *settings) {
     struct hosts *hosts = allocate(sizeof *hosts);
-    *hosts = (struct hosts){
-        {nic_receive, nic_wake, free_hosts}, network, transport, *algorithm, .settings = *settings};
+    *hosts = (struct hosts){{nic_receive, nic_resume, nic_wake, free_hosts},
+                            network,
+                            transport,
+                            *algorithm,
+                            .settings = *settings};
     hosts->buckets = allocate(sizeof *hosts->buckets);
     network->endpoints = &hosts->base;
     return hosts;
@@ -33,8 +36,14 @@ struct hosts *hosts_new(struct network *network, const struct transport *transpo
 
 void hosts_add_nic(struct hosts *hosts, uint32_t index, uint32_t first) {
     struct port *port = &hosts->network->ports[index];
-    struct nic *nic = port->endpoint = allocate(sizeof *nic);
-    *nic = (struct nic){.hosts = hosts, .port = port, .host = first};
+    const struct host_settings *settings = &hosts->settings;
+    struct nic *nic = port->endpoint = allocate(sizeof *nic + hosts->algorithm.receiver_state_bytes);
+    *nic = (struct nic){.hosts = hosts, .port = port, .host = first, .grant_at = NEVER};
+    nic->receiver = (struct cc_receiver){.packet_bytes = settings->payload_bytes,
+                                         .frame_bytes = settings->frame_bytes,
+                                         .base_rtt = settings->rtt,
+                                         .parameters = settings->cc_parameters,
+                                         .state = nic + 1};
 }
 
 struct host_counts *hosts_counts(struct hosts *hosts) {
@@ -58,13 +67,18 @@ static void double_buckets(struct hosts *hosts) {
 struct flow *flow_open(struct hosts *hosts, uint32_t number, const struct addresses *out,
                        const struct addresses *back) {
     size_t sender = sizeof(struct flow), state = sender + hosts->transport->sender->state_bytes;
-    size_t receiver = state + hosts->algorithm.state_bytes;
+    size_t receiver = state + (hosts->algorithm.state_bytes + 7) / 8 * 8;
     size_t header = receiver + hosts->transport->receiver->state_bytes;
     uint8_t *memory = allocate(header + hosts->settings.header_bytes);
     struct flow *flow = (struct flow *)memory;
     *flow = (struct flow){hosts, .sender = memory + sender, .receiver = memory + receiver, .out = *out,
                           .back = *back};
     flow->cc = (struct cc_flow){.number = number,
+                                .packet_bytes = hosts->settings.payload_bytes,
+                                .frame_bytes = hosts->settings.frame_bytes,
+                                .base_rtt = hosts->settings.rtt,
+                                .credit_bytes = INFINITY,
+                                .ask_bytes = INFINITY,
                                 .parameters = hosts->settings.cc_parameters,
                                 .state = memory + state,
                                 .window_bytes = INFINITY,
@@ -111,7 +125,7 @@ void flow_send(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds
         hosts->algorithm.on_start(&flow->cc, time);
     flow->started = true;
     flow->source->busy_flows += flow->messages++ == 0;
-    hosts->transport->sender->queue(flow, size_bytes, tag);
+    hosts->transport->sender->queue(flow, size_bytes, tag, time);
     nic_wake_flow_at(flow, time);
 }
 
@@ -150,6 +164,12 @@ void flow_congested(struct flow *flow, picoseconds now) {
         flow->hosts->algorithm.on_cnp(&flow->cc, now);
 }
 
+void flow_fed_back(struct flow *flow, const struct cc_packet *packet, picoseconds now) {
+    flow->counts.cnps++;
+    if (flow->hosts->algorithm.on_feedback)
+        flow->hosts->algorithm.on_feedback(&flow->cc, packet, now);
+}
+
 void flow_lost(struct flow *flow, bool timeout, picoseconds now) {
     flow->counts.timeouts += timeout;
     if (flow->hosts->algorithm.on_loss)
@@ -160,9 +180,9 @@ struct flow_counts *flow_counts(struct flow *flow) {
     return &flow->counts;
 }
 
-/* The rate and the window, after the timers that an algorithm runs only when a packet is sent. */
+/* The rate and the window, after the timers that DCQCN runs only when a packet is sent. */
 struct cc_flow *flow_limits(struct flow *flow) {
-    if (flow->hosts->algorithm.on_send)
-        flow->hosts->algorithm.on_send(&flow->cc, 0, flow->hosts->network->reached);
+    if (flow->hosts->algorithm.on_send == dcqcn_algorithm.on_send)
+        dcqcn_algorithm.on_send(&flow->cc, &(struct cc_packet){0}, flow->hosts->network->reached);
     return &flow->cc;
 }

@@ -1,4 +1,4 @@
-"""RoCE hosts on a network: messages go in, and news of their delivery comes out."""
+"""Hosts on a network: messages go in, and news of their delivery comes out."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import socket
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from testbed.base.errors import InputError
-from testbed.engine.cc import parameters
+from testbed.base.errors import InputError, RunError
+from testbed.engine.cc import parameters, user_c
 from testbed.engine.cc.base import Hop, read_hops
 from testbed.engine.cc.hooks import Hooks
-from testbed.engine.cc.user_class import load_class
+from testbed.engine.cc.user_class import load_classes
 from testbed.engine.core import binding
 from testbed.engine.core.binding import PICOSECONDS, CData, picoseconds, records
 from testbed.engine.core.build import ffi
@@ -53,15 +53,16 @@ class FlowCounts(NamedTuple):
     reordered: int  # packets that arrived ahead of a missing one
     cnps: int
     timeouts: int
+    trims: int  # packets that arrived cut short
 
 
 class HostCounts(NamedTuple):
     """The totals of all hosts."""
 
     progress: int  # packets acknowledged
-    foreign: int  # frames that arrived and were not RoCE
-    misdelivered: int  # RoCE frames for another host
-    damaged: int  # RoCE frames whose lengths or headers made no sense
+    foreign: int  # frames that arrived and were not of the transport
+    misdelivered: int  # frames for another host
+    damaged: int  # frames whose lengths or headers made no sense
     bad_checksum: int
     late: int  # for a flow that has closed, which is nobody's mistake
 
@@ -86,7 +87,9 @@ class Hosts:
         next_hop_mac: NextHopMac = lambda source, destination: destination.mac,
     ) -> None:
         if len(flows) > MAX_FLOWS:
-            raise InputError(f"the job has {len(flows):,} flows, and RoCE at most {MAX_FLOWS:,}.")
+            raise InputError(
+                f"the job has {len(flows):,} flows, and queue pairs number at most {MAX_FLOWS:,}."
+            )
         self._core = core = network.core
         self.network, self._header = network, tuning.options.header
         self._topology, self._names, self._next_hop_mac = topology, frozenset(names), next_hop_mac
@@ -94,8 +97,13 @@ class Hosts:
         self._flows: dict[int, Flow] = {}
         self._open: dict[int, CData] = {}
         self._hooks = self._make_hooks(tuning) if tuning.options.algorithm == "python" else None
-        cc = self._hooks.algorithm if self._hooks else ffi().addressof(core, f"{tuning.options.cc}_algorithm")
-        self._address = core.hosts_new(network.address, core.roce_transport, cc, _settings(tuning, cc))
+        options = self._options = tuning.options
+        if self._hooks:
+            cc = self._hooks.algorithm
+        else:
+            cc = user_c.load(options.cc).algorithm if options.is_c_file else _bundled(options.cc)
+        transport = getattr(core, f"{options.transport}_transport")
+        self._address = core.hosts_new(network.address, transport, cc, _settings(tuning, cc))
         for (node, _), index in network.port_index.items():
             if node in self._names:
                 core.hosts_add_nic(self._address, index, network.port_index[node, 0])
@@ -106,8 +114,8 @@ class Hosts:
     def _make_hooks(self, tuning: Tuning) -> Hooks:
         path, slowdown = tuning.options.cc, tuning.slowdown
         interrupt = functools.partial(self._core.network_interrupt, self.network.address)
-        facts = self._header, self._flows, slowdown, tuning.rtt / slowdown, tuning.payload_bytes
-        return Hooks(path, load_class(path, tuning.options.cc_param), *facts, interrupt)
+        facts = self._header, self._flows, slowdown
+        return Hooks(path, load_classes(path, tuning.options.cc_param), *facts, interrupt)
 
     def open(self, number: int, flow: Flow) -> None:
         """Make a flow, at any time. Give it a number that no flow has had, or it may get another's frames."""
@@ -124,7 +132,7 @@ class Hosts:
         self._core.flow_close(self._open.pop(number))
         del self._flows[number]
         if self._hooks:
-            self._hooks.senders.pop(number, None)
+            self._hooks.forget(number)
         return counts
 
     def _addresses(self, source: Host, destination: Host, port: int) -> CData:
@@ -167,11 +175,23 @@ class Hosts:
             self._hooks.check()
         notices = []
         for record, _ in records(self.network.take_log(self._core.LOG_NOTICES)):
-            if record.kind == self._core.NOTICE_STALLED and self._hooks:
-                raise self._hooks.stalled(record.index)
+            if record.kind == self._core.NOTICE_STALLED:
+                raise self._stalled(record.index)
             delivered = record.kind == self._core.NOTICE_DELIVERED
             notices.append(Notice(delivered, record.index, record.value, self._time_s(record)))
         return notices
+
+    def _stalled(self, number: int) -> RunError:
+        flow, (rate_bps, window_bytes) = self._flows[number], self.limits(number)
+        who, slowdown = (self._hooks.name, self._hooks.slowdown) if self._hooks else ("it", 1)
+        what = (
+            f"rate_bps = {rate_bps * slowdown:g}" if window_bytes > 0 else f"window_bytes = {window_bytes:g}"
+        )
+        return RunError(
+            f"{who} set {what} on the flow from {flow.source} to {flow.destination} and never "
+            "raised it. A flow at zero gets no ACKs: keep a minimum, or raise it again in on_timer.",
+            self._options.cc,
+        )
 
     def take_echoes(self) -> list[Echo]:
         """A sample of the in-band records since the last call."""
@@ -198,14 +218,19 @@ class Hosts:
         return limits.rate_bps, limits.window_bytes
 
 
+def _bundled(algorithm: str) -> CData:
+    return ffi().addressof(binding.core(), parameters.symbol(algorithm))
+
+
 def _settings(tuning: Tuning, algorithm: CData) -> CData:
     """The structure and the algorithm each take the values that they name."""
-    options, parsers = tuning.options, parameters.parsers(tuning.options.cc)
+    options, parsers = tuning.options, tuning.options.parsers
     header = options.header.pack({}) if options.header else b""
     values = {**vars(tuning), **tuning.cc, "header": header, "header_bytes": len(header)}
     for name in ("patience", *(name for name in parsers if parsers[name] is parameters.time)):
         values[name] = min(max(1, picoseconds(values[name])), 2**59)  # so that sums and doublings fit 64 bits
-    wanted = ffi().string(algorithm.parameters).decode().split(", ") if algorithm.parameters else []
-    values.update(selective=options.recovery == "selective", cc_parameters=[values[name] for name in wanted])
+    values["cc_parameters"] = [values[name] for name in user_c.parameter_names(algorithm)]
+    values["selective"] = options.recovery == "selective"
+    values["paths"] = getattr(binding.core(), f"PATHS_{options.paths.upper()}")
     fields = ffi().typeof("struct host_settings").fields
     return ffi().new("struct host_settings *", {name: values[name] for name, _ in fields})

@@ -1,9 +1,8 @@
 /* A network interface: flows that may send take turns on its link, each no faster than its own rate. */
 #include "transport.h"
 
-#define STOPPED_SHARE 1e-6 /* of the line rate: any slower counts as a rate of zero */
-
-enum { EVENT_PACE = EVENT_OF_ENDPOINTS, EVENT_TIMER, EVENT_SERVE_NIC };
+#define STOPPED_SHARE 1e-6     /* of the line rate: any slower counts as a rate of zero */
+#define MOST_TIMERS_AN_RTT 100 /* a faster timer would keep the clock from advancing */
 
 void nic_wake_flow_at(struct flow *flow, picoseconds time) {
     if (time < flow->pace_at) {
@@ -25,7 +24,7 @@ static picoseconds pacing_gap(const struct flow *flow) {
     return (picoseconds)(int64_t)(8e12 * flow->paced_bytes / flow->cc.rate_bps);
 }
 
-/* Only a user's class can stop a flow. It may do so for a while; after that the driver is told. */
+/* Only a user's algorithm can stop a flow. It may do so for a while; after that the driver is told. */
 static inline bool is_stopped(struct flow *flow, picoseconds now) {
     if (!flow->messages ||
         (flow->cc.rate_bps >= STOPPED_SHARE * flow->cc.line_bps && flow->cc.window_bytes > 0)) {
@@ -70,30 +69,45 @@ void nic_withdraw(struct flow *flow) {
     flow->ready_at = NULL;
 }
 
-static void serve_later(struct nic *nic) {
+static void serve_later(struct nic *nic, picoseconds now) {
+    if (nic->serving || !nic->first_ready || nic->port->paused)
+        return;
     nic->serving = true;
     agenda_add(&nic->hosts->network->agenda,
-               event_at(nic->port->busy_until, EVENT_SERVE_NIC, nic->port->index, nic));
+               event_at(later(now, nic->port->busy_until), EVENT_SERVE_NIC, nic->port->index, nic));
+}
+
+void nic_resume(void *nic, picoseconds now) {
+    serve_later(nic, now);
+}
+
+/* After any hook. */
+static inline void renew_timers(struct flow *flow, picoseconds now) {
+    if (!flow->messages || flow->cc_period != flow->cc.period)
+        flow->cc_at = NEVER;
+    flow->cc_period = flow->cc.period;
+    if (flow->messages && flow->cc_period && flow->hosts->algorithm.on_timer)
+        flow->cc_at =
+            earlier(flow->cc_at, now + later(flow->cc_period, flow->cc.base_rtt / MOST_TIMERS_AN_RTT));
+    arm_timer(flow);
 }
 
 static void send_packet(struct nic *nic, struct flow *flow, picoseconds now) {
     picoseconds start = later(now, nic->port->busy_until);
-    struct packet *packet = nic->hosts->transport->sender->next_packet(flow, start);
     /* A short wait for the link is made up for, or flows that share it would fall below their rates. */
     picoseconds gap = pacing_gap(flow), due = flow->paced_from + gap;
+    struct packet *packet = nic->hosts->transport->sender->next_packet(flow, start);
     flow->paced_from = due + gap > start ? due : start;
     flow->paced_bytes = packet->length;
     link_transmit(nic->hosts->network, nic->port, packet, start);
-    if (nic->hosts->algorithm.on_send)
-        nic->hosts->algorithm.on_send(&flow->cc, flow->paced_bytes, start);
-    arm_timer(flow);
+    renew_timers(flow, now);
     if (is_due(flow, now))
         join_ready(nic, flow);
 }
 
 static void serve(struct nic *nic, picoseconds now) {
     nic->serving = false;
-    for (struct flow *flow; (flow = nic->first_ready);) {
+    for (struct flow *flow; !nic->port->paused && (flow = nic->first_ready);) {
         nic_withdraw(flow);
         if (flow->source != nic) { /* it has moved to another port */
             nic_wake_flow_at(flow, now);
@@ -102,27 +116,20 @@ static void serve(struct nic *nic, picoseconds now) {
             break;
         }
     }
-    if (nic->first_ready)
-        serve_later(nic);
+    serve_later(nic, now);
 }
 
 /* Called after anything that may have let a flow send, or moved its deadlines. */
 static void reconsider(struct flow *flow, picoseconds now) {
     struct nic *nic = flow->source;
-    if (!flow->messages || flow->cc_period != flow->cc.period)
-        flow->cc_at = NEVER;
-    flow->cc_period = flow->cc.period;
-    if (flow->messages && flow->cc_period)
-        flow->cc_at = earlier(flow->cc_at, now + flow->cc_period);
-    arm_timer(flow);
+    renew_timers(flow, now);
     if (flow->ready_at || !is_due(flow, now))
         return;
-    if (!nic->serving && nic->port->busy_until <= now)
+    if (!nic->serving && !nic->port->paused && nic->port->busy_until <= now)
         send_packet(nic, flow, now);
     else
         join_ready(nic, flow);
-    if (!nic->serving && nic->first_ready)
-        serve_later(nic);
+    serve_later(nic, now);
 }
 
 static void run_timers(struct flow *flow, picoseconds now) {
@@ -138,6 +145,10 @@ static void run_timers(struct flow *flow, picoseconds now) {
 void nic_wake(struct endpoints *hosts, const struct event *event) {
     if (event_kind(event) == EVENT_SERVE_NIC) {
         serve(event->subject, event->time);
+        return;
+    }
+    if (event_kind(event) == EVENT_RECEIVER) {
+        ((struct hosts *)hosts)->transport->receiver->wake(event->subject, event->time);
         return;
     }
     struct flow *flow = *flow_find((struct hosts *)hosts, event_index(event));
@@ -158,7 +169,7 @@ static enum reception dispatch(struct nic *nic, struct packet *packet, picosecon
         return reception;
     uint32_t number;
     bool for_receiver;
-    if (!transport->identify(&datagram, &number, &for_receiver))
+    if (!frame_identify(transport, &datagram, &number, &for_receiver))
         return DAMAGED;
     struct flow *flow = *flow_find(nic->hosts, number);
     if (!flow)

@@ -1,24 +1,29 @@
 /* The hosts in a network, and what they ask of a transport. The same code serves both clocks.
  *
- *   flow.c   opens and closes flows, and passes their news on to congestion control and to Python
- *   nic.c    shares a link among flows, paces them, runs their timers and hands them their frames
- *   udp.c    the headers below a transport's own
- *   roce/    a transport */
+ *   flow.c    opens and closes flows, and passes their news on to congestion control and to Python
+ *   nic.c     shares a link among flows, paces them, runs their timers and hands them their frames
+ *   udp.c     the headers below a transport's own
+ *   frame.c   the headers that the transports share
+ *   stream.h  messages as numbered packets, at either end
+ *   roce/, uet/ */
 #ifndef TESTBED_TRANSPORT_H
 #define TESTBED_TRANSPORT_H
 
 #include "net/network.h"
 
+struct nic;
+
 /* What follows the UDP header of a frame, as offsets into it. */
 struct datagram {
     struct packet *packet;
     uint32_t start, end;
+    bool trimmed, trimmed_last; /* a switch has cut it short; the last one did */
 };
 
 /* Each side has a state for each flow, which starts as zeros. `receive` returns false for a damaged frame. */
 struct sender_side {
     size_t state_bytes;
-    void (*queue)(struct flow *, uint64_t size_bytes, uint64_t tag);
+    void (*queue)(struct flow *, uint64_t size_bytes, uint64_t tag, picoseconds now);
     bool (*may_send)(const struct flow *); /* but for its pace and the link */
     struct packet *(*next_packet)(struct flow *, picoseconds now);
     bool (*receive)(struct flow *, const struct datagram *, picoseconds now);
@@ -29,13 +34,16 @@ struct sender_side {
 struct receiver_side {
     size_t state_bytes;
     bool (*receive)(struct flow *, const struct datagram *, picoseconds now);
+    void (*wake)(struct nic *, picoseconds now); /* for an EVENT_RECEIVER that it has added */
     void (*release)(struct flow *);
 };
 
+enum { EVENT_PACE = EVENT_OF_ENDPOINTS, EVENT_TIMER, EVENT_SERVE_NIC, EVENT_RECEIVER };
+
 struct transport {
     uint16_t udp_port;
-    /* Finds the flow and the side that a frame is for, or returns false. */
-    bool (*identify)(const struct datagram *, uint32_t *number, bool *for_receiver);
+    uint8_t lead_bytes, trailer_bytes; /* of its own, before the BTH and after the payload */
+    bool sprays_answers;               /* an answer takes its packet's source port, and not the flow's */
     const struct sender_side *sender;
     const struct receiver_side *receiver;
 };
@@ -68,6 +76,11 @@ struct nic {
     struct flow *first_ready, *last_ready;
     bool serving;
     picoseconds reordering; /* how overdue a packet may be and still come, as its flows have seen */
+
+    /* For a transport whose receivers grant credit. The algorithm's state follows the interface. */
+    struct cc_receiver receiver;
+    struct cc_inflow *last_waiting, *last_idle;
+    picoseconds granted_at, grant_at;
 };
 
 struct hosts {
@@ -101,17 +114,24 @@ static inline double flow_window_bytes(const struct flow *flow) {
 void flow_notify(struct flow *flow, enum notice_kind kind, uint64_t tag, picoseconds now);
 void flow_acknowledged(struct flow *flow, const struct cc_ack *ack, picoseconds now);
 void flow_congested(struct flow *flow, picoseconds now);
+void flow_fed_back(struct flow *flow, const struct cc_packet *packet, picoseconds now);
 void flow_lost(struct flow *flow, bool timeout, picoseconds now);
 
 /* nic.c */
 void nic_receive(void *nic, struct packet *packet, picoseconds now);
+void nic_resume(void *nic, picoseconds now);
 void nic_wake(struct endpoints *hosts, const struct event *event);
 void nic_wake_flow_at(struct flow *flow, picoseconds time);
 void nic_withdraw(struct flow *flow);
 
-/* udp.c: a frame with `stored` bytes after its UDP header for the caller to fill, and then `zeros`. Data goes
- * from the flow's source, and anything else goes back as a control frame. */
-struct datagram udp_build(struct flow *flow, bool is_data, uint32_t stored, uint32_t zeros);
+/* frame.c: finds the flow and the side that a frame is for, or returns false. */
+bool frame_identify(const struct transport *transport, const struct datagram *datagram, uint32_t *number,
+                    bool *for_receiver);
+
+/* udp.c: a frame with `stored` bytes after its UDP header for the caller to fill, and then `zeros`. Path 0
+ * has the flow's own source port, and each other path has another. */
+struct datagram udp_build(struct flow *flow, const struct addresses *addresses, bool is_data, uint32_t path,
+                          uint32_t stored, uint32_t zeros);
 
 /* What a host's IP and UDP make of a frame, and whether it is addressed to the source in `own`. */
 enum reception udp_check(struct datagram *datagram, uint16_t port);

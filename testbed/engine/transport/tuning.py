@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from testbed.engine.cc import parameters
-from testbed.engine.cc.parameters import BUNDLED, Tunable
+from testbed.engine.cc.parameters import Tunable
+from testbed.engine.net.pools import Pool
 from testbed.engine.transport.options import TransportOptions
 from testbed.job import Job
 from testbed.scaling import EmulatedLink, Scale
@@ -20,7 +22,8 @@ from testbed.topology.routes import Routes
 WALL_JITTER_S = 0.006  # what a round trip through two busy processes adds
 WALL_SHORTEST_TIMEOUT_S = 0.25
 
-_CNP_INTERVAL_BITS = 50e-6 * 40e9  # DCQCN's paper has 50 us, on links of 40 Gbit/s
+_CNP_INTERVAL_S, _PAPERS_BPS = 50e-6, 40e9  # DCQCN's
+_ACK_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class Tuning:
     in_band_every: int  # of the ACKs that echo something, each flow keeps one in so many
     jitter_share: float  # of a bundled algorithm's window
     cc: Mapping[str, float]  # that algorithm's own parameters
+    path_count: int  # that a UET flow chooses among
+    freeze: float  # how long REPS tries no new path after a timeout
+
+
+class _Path(NamedTuple):
+    bare_s: float  # the round trip of one packet and its ACK
+    usual_s: float  # with the waits that it has on busy links whose queues are empty
+    queues_s: float  # the most that full queues add
 
 
 def tune(
@@ -47,26 +58,30 @@ def tune(
     wires: Mapping[Link, EmulatedLink],
     job: Job,
     wall_clock: bool = False,
+    pools: Mapping[str, Pool] | None = None,
 ) -> Tuning:
     """The defaults for a fabric, with the user's `--cc-param` values."""
-    scale, own = job.scale, BUNDLED.get(options.cc, {})
-    parsers = parameters.parsers(options.cc)
+    scale, own, parsers, is_uet = job.scale, options.tunables, options.parsers, options.transport == "uet"
     given = {name: _emulated(value, parsers[name], scale) for name, value in options.parameters().items()}
     ack_every = int(given.get("ack_every", 4))
-    path_s, queues_s = _longest_path(topology, wires, job, ack_every)
+    path = _longest_path(topology, wires, pools or {}, job, ack_every, is_uet)
+    path_s = scale.blend(path.bare_s, path.usual_s) if is_uet else path.usual_s
     rtt = given.get("rtt", path_s + WALL_JITTER_S * wall_clock)
-    timeout = max(2 * rtt + queues_s, WALL_SHORTEST_TIMEOUT_S * wall_clock)
+    timeout = max(2 * max(rtt, path.usual_s) + path.queues_s, WALL_SHORTEST_TIMEOUT_S * wall_clock)
     line_bps = max(wires[topology.uplink(host.name).link].rate_bps for host in topology.hosts)
-    usual_interval = scale.blend(max(rtt, scale.emulated_bytes(_CNP_INTERVAL_BITS) / line_bps), 2 * rtt)
-    cnp_interval = given.get("cnp_interval", usual_interval)
+    fine_interval = scale.emulated_bytes(_CNP_INTERVAL_S * _PAPERS_BPS) / line_bps
+    fine_interval = scale.emulated_s(_CNP_INTERVAL_S) if options.pfc else fine_interval
+    cnp_interval = given.get("cnp_interval", scale.blend(max(rtt, fine_interval), 2 * rtt))
+    if options.algorithm == "credits":
+        given.setdefault("adapt", _is_oversubscribed(topology))
 
     def default(tunable: Tunable) -> float:
-        values = [
+        lossless = options.pfc and tunable.lossless
+        fine, coarse = (
             each(rtt, cnp_interval) if callable(each) else _emulated(each, tunable.parse, scale)
-            for each in (tunable.usual, tunable.coarse)
-            if each is not None
-        ]
-        return scale.blend(*values) if len(values) == 2 else values[0]
+            for each in (lossless or tunable.usual, tunable.coarse or tunable.usual)
+        )
+        return scale.blend(fine, coarse) if tunable.coarse or lossless else fine
 
     return Tuning(
         options,
@@ -79,47 +94,66 @@ def tune(
         cnp_interval=cnp_interval,
         ack_every=ack_every,
         in_band_every=1 + job.planned_bytes // (job.wire.frame_bytes * ack_every * 30_000),
-        jitter_share=WALL_JITTER_S / rtt if wall_clock and own and "rtt" not in given else 0.0,
+        jitter_share=WALL_JITTER_S / rtt if wall_clock and "min_rate" in own and "rtt" not in given else 0.0,
         cc={name: given.get(name, default(tunable)) for name, tunable in own.items()},
+        path_count=int(given.get("path_count", 64)),
+        freeze=given.get("freeze", scale.timer_s(10e-3)),
     )
 
 
 def _emulated(real: float, parse: object, scale: Scale) -> float:
     if parse is parameters.time:
         return scale.timer_s(real)
+    if parse is parameters.rate:
+        return scale.emulated_rate(real)
     return scale.counter_bytes(real) if parse is parameters.size else real
 
 
+def _is_oversubscribed(topology: Topology) -> bool:
+    """By design: a slow link among others does not count."""
+    for switch in topology.switches:
+        rates: dict[bool, list[float]] = {True: [], False: []}
+        for port in topology.ports[switch.name].values():
+            is_down = port.peer in topology.host or topology.switch[port.peer].tier < switch.tier
+            rates[is_down].append(port.link.rate_bps)
+        if rates[False] and sum(rates[True]) > len(rates[False]) * max(rates[False]):
+            return True
+    return False
+
+
 def _longest_path(
-    topology: Topology, wires: Mapping[Link, EmulatedLink], job: Job, ack_every: int
-) -> tuple[float, float]:
-    """The longest round trip with empty queues, and the most that full queues can add to one."""
-    routes = Routes(topology)
+    topology: Topology,
+    wires: Mapping[Link, EmulatedLink],
+    pools: Mapping[str, Pool],
+    job: Job,
+    ack_every: int,
+    of_fabric: bool,
+) -> _Path:
+    """Each figure at its largest among the job's paths, and with `of_fabric` those from the first host."""
+    routes, frame_bytes = Routes(topology), job.wire.frame_bytes
     place = {}
     for host in topology.hosts:
         uplink = topology.uplink(host.name)
         limit = topology.data_limits.get((uplink.peer, uplink.peer_number))
-        place[host.name] = (
-            routes.edges[host.name],
-            limit,
-            wires[uplink.link].rate_bps,
-            wires[uplink.link].delay_s,
-        )
-    examples = {(place[flow.source], place[flow.destination]): flow for flow in job.flows}
-    path_s = queues_s = 1e-9
-    for flow in examples.values():
-        ports = routes.path(flow.source, flow.destination, 0)
-        path = [wires[port.link] for port in ports]
-        limits = [topology.data_limits.get((port.node, port.number), QueueLimit("", 0, 0)) for port in ports]
-        frame_s = [
-            max(8 * job.wire.frame_bytes / wire.rate_bps, 1 / job.scale.emulated_rate(limit.rate_pps))
-            for wire, limit in zip(path, limits, strict=True)
-        ]
-        packets = [
-            limit.depth_packets or wire.buffer_packets for wire, limit in zip(path, limits, strict=True)
-        ]
-        # A packet waits for those that share its ACK, so a window must cover them too.
-        waits_s = sum(frame_s) + ack_every * max(frame_s)
-        path_s = max(path_s, 2 * sum(wire.delay_s for wire in path) + waits_s)
-        queues_s = max(queues_s, sum(count * s for count, s in zip(packets[1:], frame_s[1:], strict=True)))
-    return path_s, queues_s
+        wire = wires[uplink.link]
+        place[host.name] = routes.edges[host.name], limit, wire.rate_bps, wire.delay_s
+    first, *others = topology.host
+    pairs = [(flow.source, flow.destination) for flow in job.flows]
+    pairs += [(other, first) for other in others if of_fabric]
+    paths = [_Path(1e-9, 1e-9, 1e-9)]
+    for pair in {(place[a], place[b]): (a, b) for a, b in pairs}.values():
+        delay_s, frames_s, queues_s = 0.0, [], 0.0
+        for port in routes.path(*pair, 0):
+            wire, pool = wires[port.link], pools.get(port.node)
+            limit = topology.data_limits.get((port.node, port.number), QueueLimit("", 0, 0))
+            delay_s += 2 * wire.delay_s
+            frames_s.append(max(8 * frame_bytes / wire.rate_bps, 1 / job.scale.emulated_rate(limit.rate_pps)))
+            packets = pool.most_bytes(port.number) / frame_bytes if pool else wire.buffer_packets
+            queues_s += (limit.depth_packets or packets) * frames_s[-1] * (port.node in topology.switch)
+        # A packet waits for those that share its ACK, and the ACK for a frame on each link.
+        usual_s = delay_s + 2 * sum(frames_s) + ack_every * max(frames_s)
+        paths.append(_Path(delay_s + sum(frames_s) * (1 + _ACK_BYTES / frame_bytes), usual_s, queues_s))
+    # Pauses spread, so a packet may wait for all that the fabric holds, and for as much again.
+    held_bytes = sum(pool.most_bytes(0) for pool in pools.values() if pool.lossless)
+    paths.append(_Path(0, 0, 2 * 8 * held_bytes / min(wire.rate_bps for wire in wires.values())))
+    return _Path(*map(max, zip(*paths, strict=True)))

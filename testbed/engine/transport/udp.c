@@ -5,31 +5,37 @@
 #define HEADERS_BYTES (ETHERNET_BYTES + IPV4_BYTES + UDP_BYTES)
 #define DATA_TOS (26 << 2 | 2) /* DSCP 26, ECT(0) */
 #define CONTROL_TOS (48 << 2)
+#define TRIMMED_DSCP 50 /* and one more from the last hop; see p4src/include/testbed/trimming.p4 */
+#define FIRST_PORT 49152
 
-static void write_ipv4(uint8_t *ip, const struct addresses *addresses, uint32_t tos, uint32_t length) {
+static void write_ipv4(uint8_t *ip, const struct addresses *addresses, uint32_t tos, uint32_t length,
+                       uint32_t identification) {
     const uint32_t dont_fragment = 0x4000, ttl_and_protocol = 64 << 8 | PROTOCOL_UDP;
-    uint32_t sum = (0x4500 | tos) + length + dont_fragment + ttl_and_protocol;
+    uint32_t sum = (0x4500 | tos) + length + identification + dont_fragment + ttl_and_protocol;
     for (int at = 0; at < 4; at += 2)
         sum += read16(addresses->source_ip + at) + read16(addresses->destination_ip + at);
     write32(ip, (0x4500 | tos) << 16 | length);
-    write32(ip + 4, dont_fragment);
+    write32(ip + 4, identification << 16 | dont_fragment);
     write32(ip + 8, ttl_and_protocol << 16 | (~checksum_fold(sum) & 0xffff));
     memcpy(ip + 12, addresses->source_ip, 4);
     memcpy(ip + 16, addresses->destination_ip, 4);
 }
 
-struct datagram udp_build(struct flow *flow, bool is_data, uint32_t stored, uint32_t zeros) {
-    const struct addresses *addresses = is_data ? &flow->out : &flow->back;
+struct datagram udp_build(struct flow *flow, const struct addresses *addresses, bool is_data, uint32_t path,
+                          uint32_t stored, uint32_t zeros) {
+    /* Hashed, since the switches' CRC is linear: neighbouring ports would not take paths independently. */
+    uint32_t own = addresses->source_port;
+    uint32_t port = path ? FIRST_PORT + scramble(own << 16 | path) % (65536 - FIRST_PORT) : own;
     uint32_t length = HEADERS_BYTES + stored + zeros;
     struct packet *packet = packet_new(&flow->hosts->network->pool, HEADERS_BYTES + stored, length);
     uint8_t *ip = packet->data + ETHERNET_BYTES, *udp = ip + IPV4_BYTES;
     memcpy(packet->data, addresses->destination_mac, 6);
     memcpy(packet->data + 6, addresses->source_mac, 6);
     write16(packet->data + 12, ETHERTYPE_IPV4);
-    write_ipv4(ip, addresses, is_data ? DATA_TOS : CONTROL_TOS, length - ETHERNET_BYTES);
-    write32(udp, (uint32_t)addresses->source_port << 16 | flow->hosts->transport->udp_port);
+    write_ipv4(ip, addresses, is_data ? DATA_TOS : CONTROL_TOS, length - ETHERNET_BYTES, path ? own : 0);
+    write32(udp, port << 16 | flow->hosts->transport->udp_port);
     write32(udp + 4, (length - ETHERNET_BYTES - IPV4_BYTES) << 16);
-    return (struct datagram){packet, HEADERS_BYTES, length};
+    return (struct datagram){packet, HEADERS_BYTES, .end = length};
 }
 
 static uint32_t sum_of_words(const uint8_t *bytes, uint32_t count) {
@@ -55,11 +61,15 @@ enum reception udp_check(struct datagram *datagram, uint16_t port) {
         return BAD_CHECKSUM;
     if (ip[9] != PROTOCOL_UDP || read16(udp + 2) != port)
         return FOREIGN;
+    if (ip[1] >> 3 == TRIMMED_DSCP >> 1) { /* its lengths may be those of the whole packet */
+        *datagram = (struct datagram){packet, start + UDP_BYTES, packet->length, true, ip[1] >> 2 & 1};
+        return ACCEPTED;
+    }
     uint32_t total = read16(ip + 2), udp_bytes = read16(udp + 4);
     bool fragment = read16(ip + 6) & 0x3fff;
     if (ip[0] >> 4 != 4 || fragment || ETHERNET_BYTES + total > packet->length || header + udp_bytes > total)
         return DAMAGED;
-    *datagram = (struct datagram){packet, start + UDP_BYTES, start + udp_bytes};
+    *datagram = (struct datagram){packet, start + UDP_BYTES, .end = start + udp_bytes};
     if (!read16(udp + 6))
         return ACCEPTED;
     /* What is not stored is zeros, and adds nothing. */

@@ -28,7 +28,7 @@ class RoceHost(Hosts):
         next_hop_mac: NextHopMac,
     ) -> None:
         ports = list(zip(topology.ports[host].values(), cards, strict=True))
-        network = PacketNetwork({port.link: EmulatedLink(cards[name], 0.0, 0) for port, name in ports}, {})
+        network = PacketNetwork({port.link: EmulatedLink(cards[name], 0.0, 0, 0) for port, name in ports}, {})
         super().__init__(network, topology, [host], flows, tuning, next_hop_mac)
         interfaces = {(port.peer, port.peer_number): name for port, name in ports}
         self.loop = WallLoop(network, interfaces, _HOST_TICK_NS)

@@ -254,6 +254,9 @@ class Bmv2Switches:
             for port in self._topology.ports[name]
         }
 
+    def pause_cycle(self) -> list[str]:
+        return []
+
     def health(self) -> Health:
         self._socket_drops += sum(linux.take_drop_count_of(child.pid) for child in self._processes.values())
         late_s = self._relay.call("lateness_s") if self._relay else 0.0

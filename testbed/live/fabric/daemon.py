@@ -38,7 +38,7 @@ def _serve(config: Config, connection: Connection, stack: ExitStack) -> None:
         return int((time.monotonic() - driver.origin_s) * 1e9)
 
     fleet = stack.enter_context(
-        closing(Fleet(config.topology, config.links, config.seed, now_ns, config.queue_limits))
+        closing(Fleet(config.topology, config.links, config.seed, now_ns, config.queue_limits, config.pools))
     )
     network = fleet.network
     driver = SwitchDriver(network, config.interfaces)
@@ -51,6 +51,7 @@ def _serve(config: Config, connection: Connection, stack: ExitStack) -> None:
     calls: dict[str, Any] = {
         "set_link": network.set_link,
         "tamper": network.tamper,
+        "pause_cycle": network.pause_cycle,
         "capture": network.capture,
         "flush": network.flush_captures,
         "stats": lambda: Stats(network.totals(), driver.health()),

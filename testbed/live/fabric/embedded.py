@@ -9,6 +9,7 @@ from typing import Literal
 
 from testbed.base.errors import RunError
 from testbed.base.version import VERSION
+from testbed.engine.core.binding import PICOSECONDS
 from testbed.engine.switch import Drop
 from testbed.engine.switch.trace import TraceEvent
 from testbed.job import FiveTuple
@@ -34,7 +35,15 @@ class EmbeddedSwitches:
             for number, port in topology.ports[host].items()
         }
         ports = {name: FIRST_GRPC_PORT + index for index, name in enumerate(topology.switch)}
-        config = Config(topology, blueprint.shapes, facing, ports, blueprint.seed, blueprint.queue_limits)
+        config = Config(
+            topology,
+            blueprint.shapes,
+            facing,
+            ports,
+            blueprint.seed,
+            blueprint.queue_limits,
+            blueprint.queues.pools,
+        )
         self._process, connection = start_python(
             "the embedded switch", partial(daemon.serve, config), blueprint.log("switches")
         )
@@ -65,8 +74,13 @@ class EmbeddedSwitches:
     def wire_counts(self) -> dict[PortKey, WireCounts]:
         ports = self._side.call("stats").totals.ports
         return {
-            key: WireCounts(*counts[:5]) for key, counts in ports.items() if key[0] in self._topology.switch
+            key: WireCounts(*c[:5], c.trims, c.pauses, c.pause_time / PICOSECONDS, c.pause_frames)
+            for key, c in ports.items()
+            if key[0] in self._topology.switch
         }
+
+    def pause_cycle(self) -> list[str]:
+        return self._side.call("pause_cycle")
 
     def health(self) -> Health:
         # Its ports count behind its sockets, so what those lose shows as a difference between a link's ends.

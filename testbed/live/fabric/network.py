@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from testbed.base.errors import RunError, quote
 from testbed.base.notes import Note
+from testbed.job import WIRES
 from testbed.live.fabric import linux, nodes
 from testbed.live.fabric.switches import MTU_HEADROOM_BYTES
 from testbed.topology.graph import Host, Link, Topology
 from testbed.topology.routes import Routes
-
-ROCE_PORT = 4791
 
 _ETHERNET_BYTES = 14
 _LONGEST_INTERFACE_NAME = 15
@@ -87,7 +86,7 @@ class Network:
         return linux.protocol_counts(self.mininet[host].pid)
 
     def shape_host(self, link: Link, rate_bps: float) -> None:
-        """Limit a host's rate. Bare TCP acknowledgements pass freely, as does RoCE, which paces itself."""
+        """Limit a host's rate. Bare TCP acknowledgements pass freely, as do the transports that pace themselves."""
         host, port = self._host_end(link)
         device = f"dev {self.interfaces[host, port]}"
         bypass = f"filter add {device} parent 1: protocol ip prio 1 u32"
@@ -95,7 +94,10 @@ class Network:
             f"qdisc add {device} root handle 1: htb default 1",
             f"class add {self._data_class(link, rate_bps)}",
             f"qdisc add {device} parent 1:1 pfifo limit 100000",
-            f"{bypass} match ip protocol 17 0xff match ip dport {ROCE_PORT} 0xffff flowid 1:0",
+            *(
+                f"{bypass} match ip protocol 17 0xff match ip dport {WIRES[name].port} 0xffff flowid 1:0"
+                for name in ("roce", "uet")
+            ),
             *(
                 f"{bypass} match ip protocol 6 0xff match u16 {20 + 4 * words} 0xffff at 2 "
                 f"match u8 {words << 4} 0xf0 at 32 flowid 1:0"

@@ -36,6 +36,8 @@ def is_data_of(flow: FiveTuple, frame: bytes) -> bool:
         return False
     start = 4 * (packet[0] & 15)
     ports = struct.unpack("!HH", packet[start : start + 4].ljust(4))
+    if flow.protocol != _TCP and any(packet[4:6]):  # it takes another path, and has its flow's port there
+        ports = int.from_bytes(packet[4:6], "big"), ports[1]
     if (socket.inet_ntoa(packet[12:16]), socket.inet_ntoa(packet[16:20]), packet[9], *ports) != flow:
         return False
     if flow.protocol == _TCP:

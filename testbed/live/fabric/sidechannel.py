@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from testbed.base.errors import RunError
 from testbed.engine.net.network import Totals
+from testbed.engine.net.pools import Pool
 from testbed.engine.net.wall import DriverHealth
 from testbed.scaling import EmulatedLink
 from testbed.topology.graph import Link, QueueLimit, Topology
@@ -28,6 +29,7 @@ class Config:
     grpc_ports: Mapping[str, int] = field(default_factory=dict)  # by switch; any free one if missing
     seed: int = 0
     queue_limits: tuple[QueueLimit, ...] = ()  # as emulated
+    pools: Mapping[str, Pool] = field(default_factory=dict)
 
 
 class Stats(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from testbed.engine.switch import Drop
 from testbed.engine.switch.trace import TraceEvent
 from testbed.job import FiveTuple
 from testbed.p4.programs import Programs
+from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.client.watching import Registers
 from testbed.runner.faults.controls import LinkState
 from testbed.scaling import EmulatedLink
@@ -30,12 +30,20 @@ class Blueprint:
 
     topology: Topology
     programs: Programs
-    shapes: Mapping[Link, EmulatedLink]
-    frame_bytes: int  # of a full data packet
+    queues: Queues
     seed: int = 1
     faulty: tuple[Link, ...] = ()  # the links that faults may touch
     logs: Path | None = None
     queue_limits: tuple[QueueLimit, ...] = ()  # as emulated
+
+    @property
+    def shapes(self) -> Mapping[Link, EmulatedLink]:
+        return self.queues.wires
+
+    @property
+    def frame_bytes(self) -> int:
+        """Of a full data packet."""
+        return self.queues.frame_bytes
 
     def log(self, name: str) -> Path | None:
         """Where a process's output goes."""
@@ -54,12 +62,16 @@ class WireCounts(NamedTuple):
     tx_packets: int
     tx_bytes: int
     queue_drops: int | None = None  # None where only the program can know
+    trims: int = 0
+    pauses_sent: int = 0
+    pausing_s: float = 0.0
+    pause_frames: int = 0  # which a host's interface counts among its packets
 
     def since(self, before: WireCounts) -> WireCounts:
         """What has crossed after an earlier reading."""
-        rx_packets, rx_bytes, tx_packets, tx_bytes = map(operator.sub, self[:4], before[:4])
-        drops = None if self.queue_drops is None else self.queue_drops - (before.queue_drops or 0)
-        return WireCounts(rx_packets, rx_bytes, tx_packets, tx_bytes, drops)
+        return WireCounts._make(
+            None if now is None else now - (then or 0) for now, then in zip(self, before, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -93,6 +105,9 @@ class Switches(Registers, Protocol):
 
     def wire_counts(self) -> dict[PortKey, WireCounts]:
         """The counts of every port."""
+
+    def pause_cycle(self) -> list[str]:
+        """Switches that each wait for the next to resume, if there are any."""
 
     def health(self) -> Health:
         """Losses and lateness since the start."""

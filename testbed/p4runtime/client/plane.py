@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from p4.v1 import p4runtime_pb2
 
 from testbed.base.notes import Note
-from testbed.p4.entries.entities import entry_key, update_of
+from testbed.p4 import contract
+from testbed.p4.entries.entities import Update, clone_session, entry_key, update_of
 from testbed.p4.programs import Programs, Watched
 from testbed.p4runtime.client.cells import RawCells
 from testbed.p4runtime.client.client import Client, NotPrimaryError
@@ -85,7 +86,7 @@ class ControlPlane:
         self._counters = {
             name: PortCounters(
                 given.program.info,
-                {number: queues.of(p.link).buffer_packets for number, p in topology.ports[name].items()},
+                {number: queues.most_packets(p) for number, p in topology.ports[name].items()},
             )
             for name, given in programs.switches.items()
             if given.program.has_port_counters
@@ -113,7 +114,7 @@ class ControlPlane:
         if self._controller:
             self._controller.set_up(self._topology)
         self._writers = {
-            name: RouteWriter(self._clients[name], given.program)
+            name: RouteWriter(self._clients[name], given.program, self._registers)
             for name, given in self._programs.switches.items()
             if given.generate_routes and not handles[name].has_routes
         }
@@ -213,6 +214,9 @@ class ControlPlane:
         switch, options = self._topology.switch[name], self._programs.options
         ours = threshold_entries(given.program.info, options, self._topology, switch, self._queues)
         client.write([update_of(entry) for entry in ours if entry_key(entry) not in taken])
+        if contract.FEEDBACK in given.program.info.counters.by_name:
+            session = clone_session(contract.FEEDBACK_SESSION, [(0, 0)])  # no link has port 0
+            client.write([Update(type=Update.INSERT, entity=session)])
         # A switch may reorder a batch, and a file's lines can depend on each other.
         for update, entry in zip(updates, given.entries, strict=True):
             client.write([update], [entry.place])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from testbed.p4.contract import BINS_PER_PORT, DEPTH_BINS, PORT_COUNTERS, QUEUE_DEPTH
+from testbed.p4.contract import BINS_PER_PORT, DEPTH_BINS, PORT_COUNTERS, QUEUE_DEPTH, TRIMMED_BYTES, TRIMS
 from testbed.p4.p4info import P4Info
 from testbed.p4runtime.client.cells import CellQuery, Cells, RawCells
 from testbed.runfolder.records import PortSample
@@ -37,7 +37,8 @@ class PortCounters:
         most = np.append(least[1:] - 1, self.capacity.max())
         self.bin_most = np.minimum(most, self.capacity[:, None])
         self.bin_middle = (least + self.bin_most) / 2
-        indices = {info.counters.by_name[name].preamble.id: self.ports for name in PORT_COUNTERS}
+        self.names = [name for name in (*PORT_COUNTERS, TRIMS) if name in info.counters.by_name]
+        indices = {info.counters.by_name[name].preamble.id: self.ports for name in self.names}
         bins = [port * BINS_PER_PORT + index for port in self.ports for index in range(len(least))]
         self.query = CellQuery({**indices, info.counters.by_name[QUEUE_DEPTH].preamble.id: bins})
 
@@ -60,8 +61,12 @@ class PortSeries:
         """Each port's figures at the next reading."""
         counters = self._counters
         cells = counters.query.decode(raw) - self._baseline
-        split = len(PORT_COUNTERS) * len(counters.ports)
-        rx, ingress_drops, queued, tx, egress_drops, marks = cells[:split].reshape(len(PORT_COUNTERS), -1, 2)
+        split = len(counters.names) * len(counters.ports)
+        by_name = cells[:split].reshape(len(counters.names), -1, 2)
+        rx, ingress_drops, queued, tx, egress_drops, marks, trims = (*by_name, 0 * by_name[0])[:7]
+        tx[:, 1] -= (
+            trims[:, 1] - TRIMMED_BYTES * trims[:, 0]
+        )  # counters add the length with which a frame came
         histogram = cells[split:, 0].reshape(self._histogram.shape)
 
         recent = histogram - self._histogram
@@ -77,9 +82,9 @@ class PortSeries:
         columns = (*rx.T, *tx.T, self._drops, ingress_drops[:, 0] + egress_drops[:, 0], marks[:, 0])
         rows = np.column_stack((*columns, histogram.sum(axis=1), histogram[:, 0])).tolist()
         figures = []
-        for port, row, queue_mean, queue_max in zip(counters.ports, rows, mean, deepest, strict=True):
+        for n, (port, row) in enumerate(zip(counters.ports, rows, strict=True)):
             totals = PortTotals(*row)
-            queue = float(queue_mean), int(queue_max)
+            queue = float(mean[n]), int(deepest[n]), int(trims[n, 0])
             sample = PortSample(time_s, self._switch, port, *totals[:5], totals.ecn_marks, *queue)
             figures.append((sample, totals))
         return figures

@@ -13,6 +13,7 @@ from testbed.p4.entries.entities import Update, keyed_entry, table_entry, update
 from testbed.p4.p4info import Message
 from testbed.p4.programs import Program
 from testbed.p4runtime.client.client import Client
+from testbed.p4runtime.client.watching import Registers
 from testbed.topology.graph import Host, Link, Topology
 from testbed.topology.routes import Routes, hash_shift
 
@@ -149,8 +150,8 @@ class RouteTables:
 class RouteWriter:
     """Keeps one switch's routing table in step with the fabric."""
 
-    def __init__(self, client: Client, program: Program) -> None:
-        self._client = client
+    def __init__(self, client: Client, program: Program, registers: Registers) -> None:
+        self._client, self._registers = client, registers
         self._info = program.info
         self._table: Message = contract.routing_table(self._info)
         self._forwarding = contract.tutorial_forwarding(self._info) if program.level == 2 else None
@@ -176,7 +177,10 @@ class RouteWriter:
         """What the table holds now, as commands of BMv2's CLI."""
         for ports, first in self._first_slots.items():
             for slot, port in enumerate(ports, first):
-                yield f"table_add {contract.NEXT_HOP} set_port {slot} => {port}"
+                if contract.NEXT_HOP in self._info.tables.by_name:
+                    yield f"table_add {contract.NEXT_HOP} set_port {slot} => {port}"
+                else:
+                    yield f"register_write {contract.NEXT_PORTS} {slot} {port}"
         for (address, length), hop in self._written.items():
             action, params = self._action(topology, hop)
             if self._forwarding and isinstance(params, Mapping):
@@ -190,9 +194,11 @@ class RouteWriter:
         for ports in groups:
             if ports not in first_slots:
                 first_slots[ports] = sum(map(len, first_slots))
-                table = self._info.tables.by_name[contract.NEXT_HOP]
                 for slot, port in enumerate(ports, first_slots[ports]):
-                    updates.append(update_of(table_entry(self._info, table, [slot], "set_port", [port])))
+                    if table := self._info.tables.by_name.get(contract.NEXT_HOP):
+                        updates.append(update_of(table_entry(self._info, table, [slot], "set_port", [port])))
+                    else:
+                        self._registers.write_register(self._client.name, contract.NEXT_PORTS, slot, port)
         self._client.write(updates)
         self._first_slots = first_slots
 

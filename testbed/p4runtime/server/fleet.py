@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from testbed.base.notes import Note, warning
 from testbed.engine.net.network import PacketNetwork
+from testbed.engine.net.pools import Pool
 from testbed.engine.switch import Anomaly, Drop, P4Switch
 from testbed.engine.switch.trace import TraceEvent
 from testbed.p4runtime.server.device import Device
@@ -45,12 +46,15 @@ class Fleet:
         seed: int,
         clock: Callable[[], int],
         limits: Iterable[QueueLimit] = (),
+        pools: Mapping[str, Pool] | None = None,
     ) -> None:
         self.switches = {switch.name: P4Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
         ports = {switch.name: switch.cpu_port for switch in topology.switches if switch.cpu_port is not None}
         self.network = PacketNetwork(wires, self.switches, seed, ports)
         for limit in limits:
             self.network.limit_queue(limit)
+        for name, pool in (pools or {}).items():
+            self.network.share_buffer(name, pool)
         waiting: dict[str, list[bytes]] = {name: [] for name in ports}
         cpus = {name: _CpuPort(self.network, name, port, waiting) for name, port in ports.items()}
         self.devices = {

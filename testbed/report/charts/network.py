@@ -190,6 +190,10 @@ def ports(run: Run, axis: TimeAxis) -> Iterator[Block]:
             yield _map(name, title, packets, names, series[column], axis)
         else:
             yield nothing
+    if series["trims"].any():
+        yield _map("trims", "Trims", packets, names, series["trims"], axis)
+    if series["paused_s"].any():
+        yield _map("paused", "Paused", "% of the time", names, 100 * series["paused_s"] / width_s, axis)
 
 
 def _interest(run: Run, carried: traffic.Traffic) -> Array:

@@ -34,7 +34,7 @@ def test_a_beginners_mistake_gets_one_warning(text, words, tmp_path):
         FABRIC,
         program("hdr.h.setInvalid(); $emit "),
         program("h_t local; local.setValid(); meta.x = -1;"),
-        program("$top type bit<8> V; const V k = 0; $apply V v = 2; v = 3;"),
+        program("$top type bit<8> id_t; const id_t k = 0; $apply id_t v = 2; v = 3;"),
     ],
 )
 def test_what_is_meant_gets_none(text, tmp_path):

@@ -1,0 +1,60 @@
+"""Finds the names in a user's class that are nearly ours. Python takes any name, and would ignore these."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+from pathlib import Path
+
+from testbed.base import reading
+from testbed.base.errors import InputError, quote, suggest
+from testbed.engine.cc.base import CongestionControl, hooks_of
+
+_OTHER_NAMES = {
+    "window_bytes": ("window", "cwnd", "wnd", "cwnd_bytes", "window_size", "congestion_window"),
+    "rate_bps": ("rate", "pacing_rate", "send_rate", "sending_rate", "rate_gbps", "rate_mbps"),
+    "timer_s": ("timer", "timer_us", "timer_ms", "period", "period_s"),
+    "credit_bytes": ("credit", "credits"),
+    "header": (),
+}
+
+
+def check(found: type, base: type, path: Path) -> None:
+    """Raise an InputError for a hook that would never be called, or a setting that would have no effect."""
+    nodes = list(ast.walk(ast.parse(reading.read_text(path))))
+    read = {_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)}
+    hooks = hooks_of(base)
+    for name in dir(found):
+        is_near = name not in read and difflib.get_close_matches(name.lower(), hooks, cutoff=0.85)
+        if name not in hooks and callable(getattr(found, name)) and (name.startswith("on_") or is_near):
+            raise InputError(f"{quote(name)} is not a hook.{suggest(name, hooks)}", path)
+
+    # What the file sets in any way, or a base from another file may.
+    stored = {_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
+    stored |= {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    is_whole = all(each.__module__ == found.__module__ for each in found.__mro__ if each not in base.__mro__)
+    sends_freely = base is CongestionControl and not stored & {"window_bytes", "rate_bps", "credit_bytes"}
+    is_missed = {"window_bytes": sends_freely, "rate_bps": sends_freely}
+    is_missed["timer_s"] = "timer_s" not in stored and found.on_timer is not base.on_timer  # type: ignore[attr-defined]
+    for node in nodes:
+        is_own = isinstance(node, ast.Attribute) or _name(node) in vars(found)
+        if is_own and isinstance(getattr(node, "ctx", None), ast.Store) and (meant := _meant(_name(node))):
+            if is_whole and (_name(node) not in read or is_missed.get(meant)):
+                place = f"{path}:{node.lineno}"  # type: ignore[attr-defined]
+                raise InputError(
+                    f"setting {quote(_name(node))} has no effect. Did you mean {quote(meant)}?", place
+                )
+
+
+def _name(node: ast.AST) -> str:
+    return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def _meant(name: str) -> str | None:
+    """The setting that a name is nearly, unless it is a longer name such as `max_window_bytes`."""
+    if any(ours in name for ours in _OTHER_NAMES):
+        return None
+    near = difflib.get_close_matches(name.lower(), _OTHER_NAMES, n=1, cutoff=0.85)
+    return next(
+        (ours for ours, others in _OTHER_NAMES.items() if name.lower() in others or ours in near), None
+    )
