@@ -1,11 +1,11 @@
 /* Ultra Ethernet's receiver credits (RCCC), after htsim. Credits alone cannot see congestion in the core, so
- * where a fabric is oversubscribed the receiver adapts its pace, once a round trip. */
+ * where a fabric is oversubscribed the receiver adapts its pace, in rounds of about 1.5 round trips. */
 #include "credits.h"
 
 #define TARGET_MARKED 0.3
-#define STEP 0.01 /* of the pace; also its least */
+#define STEP 0.01 /* of the line rate */
 
-PARAMETERS(adapt);
+PARAMETERS(min_rate);
 
 struct pacer {
     double share, marked_mean;
@@ -29,7 +29,7 @@ static void on_grant(struct cc_flow *flow, uint64_t bytes, picoseconds now) {
     credit_hear(flow, flow->state, bytes);
 }
 
-static void end_round(struct pacer *pacer) {
+static void end_round(struct pacer *pacer, const struct parameters *parameters) {
     double whole = pacer->packets - pacer->trimmed - pacer->trimmed_last;
     pacer->marked_mean = (pacer->marked_mean + (whole ? pacer->marked / whole : 0)) / 2;
     double excess = fmax(pacer->marked_mean - TARGET_MARKED, 0);
@@ -40,22 +40,26 @@ static void end_round(struct pacer *pacer) {
         pacer->share += ldexp(STEP, pacer->marked ? 0 : pacer->rises);
         pacer->rises += pacer->rises < 7;
     }
-    pacer->share = fmin(fmax(pacer->share, STEP), 1);
+    pacer->share = fmin(fmax(pacer->share, parameters->min_rate), 1);
     pacer->packets = pacer->marked = pacer->trimmed = pacer->trimmed_last = 0;
+}
+
+/* Rounds differ in length by up to a quarter either way, so that receivers do not move in step. */
+static picoseconds round_from(const struct cc_receiver *receiver, picoseconds start) {
+    return start + (0.75 + (scramble(start) >> 11) * 0x1p-54) * 1.5 * receiver->base_rtt;
 }
 
 /* The rounds cost no events. After a long silence, the first few have brought the pace back. */
 static void catch_up(struct cc_receiver *receiver, picoseconds now) {
     struct pacer *pacer = receiver->state;
-    for (int round = 0; round < 16 && pacer->round_end <= now;
-         round++, pacer->round_end += receiver->base_rtt)
-        end_round(pacer);
-    if (pacer->round_end <= now)
-        pacer->round_end = now + receiver->base_rtt;
+    for (int round = 1; pacer->round_end <= now; round++) {
+        end_round(pacer, receiver->parameters);
+        pacer->round_end = round_from(receiver, round < 16 ? pacer->round_end : now);
+    }
 }
 
 static void on_listen(struct cc_receiver *receiver, picoseconds now) {
-    *(struct pacer *)receiver->state = (struct pacer){.share = 1, .round_end = now + receiver->base_rtt};
+    *(struct pacer *)receiver->state = (struct pacer){.share = 1, .round_end = round_from(receiver, now)};
     credit_listen(receiver, now);
 }
 
@@ -71,9 +75,8 @@ static void on_data(struct cc_receiver *receiver, struct cc_inflow *flow, const 
 }
 
 static void on_grant_timer(struct cc_receiver *receiver, picoseconds now) {
-    const struct parameters *parameters = receiver->parameters;
     catch_up(receiver, now);
-    credit_grant(receiver, parameters->adapt ? ((struct pacer *)receiver->state)->share : 1, now);
+    credit_grant(receiver, ((struct pacer *)receiver->state)->share, now);
 }
 
 struct algorithm credits_algorithm = {.parameters = PARAMETER_NAMES,

@@ -69,6 +69,12 @@ static void on_cnp(struct cc_flow *flow, picoseconds now) {
     state->rate_at = now + (picoseconds)parameters->rate_timer;
 }
 
+/* The paper's fabric loses nothing. In one that does, a flow whose packets are dropped hears no CNP. */
+static void on_loss(struct cc_flow *flow, bool timeout, picoseconds now) {
+    (void)timeout;
+    on_cnp(flow, now);
+}
+
 static void on_start(struct cc_flow *flow, picoseconds now) {
     (void)now;
     const struct parameters *parameters = flow->parameters;
@@ -80,4 +86,4 @@ struct algorithm dcqcn_algorithm = {.parameters = PARAMETER_NAMES,
                                     .state_bytes = sizeof(struct dcqcn),
                                     .on_start = on_start,
                                     .on_send = on_send,
-                                    .on_cnp = on_cnp};
+                                    .on_cnp = on_cnp, .on_loss = on_loss};

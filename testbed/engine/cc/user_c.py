@@ -53,6 +53,9 @@ def load(path: str) -> Loaded:
     except RunError as error:
         said = str(error).partition("\n")[2] or str(error).partition(". Delete")[0].partition(": ")[2]
         raise InputError(f"does not compile.\n{said}", path) from None
+    if not algorithm.state_bytes and re.search(r"flow->state\b", source):
+        raise InputError("uses flow->state, and has no room for it. Set `.state_bytes`.", path)
+    algorithm.wants_rtt |= bool(re.search(r"->\s*rtt\b", source))
     copy_of = next((each for each in BUNDLED if parameters.symbol(each) == found[1]), None)
     return Loaded(algorithm, copy_of, _tunables(algorithm, BUNDLED.get(copy_of or "", {}), path))
 

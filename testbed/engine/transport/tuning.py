@@ -6,6 +6,7 @@ run a message is over in a few round trips, so the timers become round trips and
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -72,8 +73,8 @@ def tune(
     fine_interval = scale.emulated_bytes(_CNP_INTERVAL_S * _PAPERS_BPS) / line_bps
     fine_interval = scale.emulated_s(_CNP_INTERVAL_S) if options.pfc else fine_interval
     cnp_interval = given.get("cnp_interval", scale.blend(max(rtt, fine_interval), 2 * rtt))
-    if options.algorithm == "credits":
-        given.setdefault("adapt", _is_oversubscribed(topology))
+    if options.algorithm == "credits" and (ratio := _oversubscription(topology)) > 1:
+        given.setdefault("min_rate", max(0.9 / ratio, 0.01))
 
     def default(tunable: Tunable) -> float:
         lossless = options.pfc and tunable.lossless
@@ -109,16 +110,17 @@ def _emulated(real: float, parse: object, scale: Scale) -> float:
     return scale.counter_bytes(real) if parse is parameters.size else real
 
 
-def _is_oversubscribed(topology: Topology) -> bool:
-    """By design: a slow link among others does not count."""
+def _oversubscription(topology: Topology) -> float:
+    """Each tier's worst, multiplied. It is the design's: a slow link among others does not count."""
+    ratios: dict[int, float] = {}
     for switch in topology.switches:
-        rates: dict[bool, list[float]] = {True: [], False: []}
+        down, up = [], []
         for port in topology.ports[switch.name].values():
             is_down = port.peer in topology.host or topology.switch[port.peer].tier < switch.tier
-            rates[is_down].append(port.link.rate_bps)
-        if rates[False] and sum(rates[True]) > len(rates[False]) * max(rates[False]):
-            return True
-    return False
+            (down if is_down else up).append(port.link.rate_bps)
+        if up:
+            ratios[switch.tier] = max(ratios.get(switch.tier, 1), sum(down) / (len(up) * max(up)))
+    return math.prod(ratios.values())
 
 
 def _longest_path(
