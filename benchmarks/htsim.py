@@ -39,7 +39,13 @@ class Network(NamedTuple):
 
 
 def leaf_spine(spines: int, slow: bool = False) -> Network:
-    ours = {"generator": "leafspine", "leaves": 16, "spines": spines, "hosts_per_leaf": 8, "buffer": "420160B"}
+    ours = {
+        "generator": "leafspine",
+        "leaves": 16,
+        "spines": spines,
+        "hosts_per_leaf": 8,
+        "buffer": "420160B",
+    }
     slow_link = {"rate": "100Gbit/s", "buffer": "105040B"}
     links = [{"between": f"leaf{leaf} - spine1", **slow_link} for leaf in range(1, 17) if slow]
     return Network({**ours, "links": links}, [(8, spines), (16, 0)], 128, "-failed 1" * slow)
@@ -75,7 +81,13 @@ def theirs(setup: Experiment, network: Network, folder: Path) -> tuple[float, in
     number = {name: index for index, name in enumerate(setup.topology.host)}
     lines = [f"Nodes {len(number)}", f"Tiers {len(network.tiers)}", f"Podsize {network.pod}"]
     for tier, (down, up) in enumerate(network.tiers):
-        lines += ["", f"Tier {tier}", "Downlink_speed_Gbps 400", "Downlink_Latency_ns 1000", f"Radix_Down {down}"]
+        lines += [
+            "",
+            f"Tier {tier}",
+            "Downlink_speed_Gbps 400",
+            "Downlink_Latency_ns 1000",
+            f"Radix_Down {down}",
+        ]
         lines += [f"Radix_Up {up}", f"Oversubscribed {down // up}"] if up else []
     (folder / "topo").write_text("\n".join(lines) + "\n")
     lines = [f"Nodes {len(number)}", f"Connections {len(setup.job.flows)}"]
@@ -89,7 +101,9 @@ def theirs(setup: Experiment, network: Network, folder: Path) -> tuple[float, in
         f"{'-sack_threshold 4000' * bool(options.cc_param)}"
     )
     said = subprocess.run(command.split(), cwd=folder, capture_output=True, text=True, check=True).stdout
-    return max(map(float, re.findall(r"finished at ([\d.]+)", said))), int(re.findall(r"NACKs: (\d+)", said)[-1])
+    return max(map(float, re.findall(r"finished at ([\d.]+)", said))), int(
+        re.findall(r"NACKs: (\d+)", said)[-1]
+    )
 
 
 def rows(name: str, ccs: list[str], folder: Path) -> Iterator[str]:
@@ -98,7 +112,9 @@ def rows(name: str, ccs: list[str], folder: Path) -> Iterator[str]:
     base = Settings.of(topo=folder / "fabric.yaml", clock="virtual", transport="uet", size="4MiB", channels=1)
     for paths in all_paths:
         for cc in ccs:
-            setups = [prepare(base.replace(**settings, paths=paths, cc=cc, seed=seed), folder) for seed in SEEDS]
+            setups = [
+                prepare(base.replace(**settings, paths=paths, cc=cc, seed=seed), folder) for seed in SEEDS
+            ]
             our_us, our_trims = map(mean, zip(*map(ours, setups), strict=True))
             their_us, their_trims = map(mean, zip(*(theirs(s, network, folder) for s in setups), strict=True))
             times = f"{our_us:.0f} | {their_us:.0f} | {our_us / their_us - 1:+.1%}"

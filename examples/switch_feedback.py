@@ -8,7 +8,7 @@ class SwitchFeedback(CongestionControl):
         self.window_bytes = self.largest = self.line_rate_bps * self.base_rtt_s / 8
 
     def on_feedback(self, packet):
-        # If every packet of a round trip is answered, the window loses the queue's share of what is in flight.
+        # Over a round trip, the window loses the queue's share of all that is in flight.
         queue_bytes = packet.header["queue_packets"] * self.packet_bytes
         cut_bytes = self.packet_bytes * queue_bytes / (queue_bytes + self.largest)
         self.window_bytes = max(self.window_bytes - cut_bytes, self.packet_bytes)

@@ -56,7 +56,7 @@ def test_a_buffer_changes_smoothly_from_its_real_bytes_to_its_packets(large):
 
 def test_at_true_size_a_link_is_slower_and_longer_with_the_same_buffer(large):
     link = Scale(1, 1000).links(large.topology, 4154)[large.topology.links[0]]
-    assert link == scaling.EmulatedLink(400e6, 1e-3, 2**21 // 4154)
+    assert link == scaling.EmulatedLink(400e6, 1e-3, 2**21 // 4154, 2**21)
 
 
 def test_emulated_rates_and_delays_stay_as_the_file_gives_them():

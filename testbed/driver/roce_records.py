@@ -37,8 +37,8 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
 def deadlock(cycle: Sequence[str]) -> str:
     """Why a job is stuck, where pauses have come full circle."""
     return (
-        f"the fabric is in a PFC deadlock: {' → '.join(cycle)}. Each of these links is paused, by a switch whose "
-        "buffer waits for the next. Use routes that make no such cycle, a larger buffer, or no --pfc."
+        f"the fabric is in a PFC deadlock: {' → '.join(cycle)}. Each of these links is paused, by a "
+        "switch whose buffer waits for the next. Use routes that make no such cycle, or leave out --pfc."
     )
 
 

@@ -53,9 +53,7 @@ def load_programs(
         notes.append(warning("HPCC needs in-band telemetry, and no program here applies InBandTelemetry."))
     if transport == "uet" and not any(b'"truncate"' in each.json for each in distinct):
         notes.append(
-            warning(
-                "no program here trims, so UET learns of a full queue only by its timeout. See Trim in uet.p4."
-            )
+            warning("no program here trims, so UET learns of full queues only by timeouts. See uet.p4.")
         )
 
     watched = _watched(options.telemetry, distinct)

@@ -78,7 +78,7 @@ def test_the_link_that_both_flows_hash_onto_is_blamed(run):
 
 
 def test_packets_that_overtake_with_no_loss_show_that_flows_left_their_hashed_paths(tmp_path):
-    run = by_hand.record(tmp_path, Outcome(), extra=lambda recorder: recorder.flows([(0, 0, 0, 0, 9, 0)]))
+    run = by_hand.record(tmp_path, Outcome(), extra=lambda recorder: recorder.flows([(0, 0, 0, 0, 9, 0, 0)]))
     assert not run.summary["paths_follow_ecmp"] and run.summary["bottlenecks"][0]["peer"] == "spine1"
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import heapq
 import itertools
-from typing import NamedTuple
 
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
@@ -14,7 +13,7 @@ from testbed.engine.transport.hosts import Hosts
 from testbed.engine.transport.options import TransportOptions
 from testbed.engine.transport.tuning import tune
 from testbed.job import WIRES, Flow, Job
-from testbed.scaling import TRUE_SIZE
+from testbed.scaling import TRUE_SIZE, EmulatedLink
 from testbed.topology.graph import Host, Link, Switch, Topology
 
 RATE_BPS = 8e9  # a byte each nanosecond
@@ -22,10 +21,8 @@ NS = 1e-9
 US = 1e-6
 
 
-class Wire(NamedTuple):
-    rate_bps: float = RATE_BPS
-    delay_s: float = 1 * US
-    buffer_packets: int = 64
+def wire_of(rate_bps=RATE_BPS, delay_s=1 * US, buffer_packets=64, frame_bytes=4154):
+    return EmulatedLink(rate_bps, delay_s, buffer_packets, buffer_packets * frame_bytes)
 
 
 @functools.cache
@@ -40,20 +37,19 @@ def star(hosts):
     )
 
 
-def job_of(flows, payload_bytes=4096):
-    return Job(
-        TRUE_SIZE, 1, tuple(flows), (), (), dataclasses.replace(WIRES["roce"], payload_bytes=payload_bytes)
-    )
+def job_of(flows, wire=WIRES["roce"]):
+    return Job(TRUE_SIZE, 1, tuple(flows), (), (), wire)
 
 
 class Pair:
     """Flows from h1 to h2, with the test in the place of the switch between them."""
 
-    def __init__(self, flows=1, wire=None, tuned=None, payload_bytes=4096, **options):
+    def __init__(self, flows=1, wire=None, tuned=None, **options):
         topology = star(2)
-        wires = dict.fromkeys(topology.links, wire or Wire())
+        wires = dict.fromkeys(topology.links, wire or wire_of())
         flows = [Flow("h1", "h2", 50_000 + flow) for flow in range(flows)]
-        self.tuning = tune(TransportOptions(**options), topology, wires, job_of(flows, payload_bytes))
+        options = TransportOptions(**options)
+        self.tuning = tune(options, topology, wires, job_of(flows, options.wire))
         tuned = dict(tuned or {})
         own = {name: tuned.pop(name, value) for name, value in self.tuning.cc.items()}
         self.tuning = dataclasses.replace(self.tuning, cc=own, **tuned)
@@ -75,7 +71,7 @@ class Pair:
         self.network.inject("s1", 1, bytes(frame))
         return self.run(self.network.now_s + US)
 
-    def forward(self, messages, fate=lambda output: [0.0], limit_s=10.0):
+    def forward(self, messages, fate=lambda output: [0.0], limit_s=10.0, change=lambda frame: frame):
         """Pass frames on until so many messages are acknowledged. `fate` gives each copy's extra delay."""
         held, order = [], itertools.count()
         while sum(not notice.delivered for notice in self.notices) < messages:
@@ -86,7 +82,7 @@ class Pair:
                     heapq.heappush(held, (output.time_s + delay_s, next(order), output))
             while held and held[0][0] <= self.network.now_s:
                 output = heapq.heappop(held)[2]
-                self.network.inject("s1", 3 - output.port, output.frame)
+                self.network.inject("s1", 3 - output.port, change(output.frame))
 
     def counts(self, flow=0):
         return self.transport.flow_counts()[flow]
@@ -97,8 +93,8 @@ def back_to_back(flows=1, **options):
     link = Link("h1", 0, "h2", 0, RATE_BPS, US, 0)
     topology = Topology("cable", star(2).hosts, (), (link,))
     flows = [Flow("h1", "h2", 50_000 + flow) for flow in range(flows)]
-    network = PacketNetwork({link: Wire()}, {})
-    tuning = tune(TransportOptions(**options), topology, {link: Wire()}, job_of(flows))
+    network = PacketNetwork({link: wire_of()}, {})
+    tuning = tune(TransportOptions(**options), topology, {link: wire_of()}, job_of(flows))
     return network, Hosts(network, topology, ["h1", "h2"], flows, tuning)
 
 
@@ -116,9 +112,20 @@ def marked(frame):
     return bytes(packet)
 
 
+def trimmed(frame, dscp=50):
+    packet = Ether(frame[:64])
+    packet[IP].tos = dscp << 2 | 2
+    del packet[IP].chksum
+    return bytes(packet)
+
+
+def bth_of(frame):
+    return frame[52:64] if frame[36:38] == (4793).to_bytes(2, "big") else frame[42:54]
+
+
 def psn_of(frame):
-    return int.from_bytes(frame[51:54], "big")
+    return int.from_bytes(bth_of(frame)[9:], "big")
 
 
 def is_data(frame):
-    return frame[42] <= 4
+    return bth_of(frame)[0] <= 4

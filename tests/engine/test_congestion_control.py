@@ -7,7 +7,7 @@ from scapy.contrib.roce import AETH, BTH, cnp
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from tests.engine.rig import NS, RATE_BPS, US, Pair, Wire, is_data, marked
+from tests.engine.rig import NS, RATE_BPS, US, Pair, is_data, marked, wire_of
 
 TO_SENDER = Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01") / IP(src="10.0.0.2", dst="10.0.0.1")
 TO_SENDER /= UDP(sport=50_000, dport=4791)
@@ -35,7 +35,7 @@ class TestDcqcn:
     """Zhu et al., SIGCOMM 2015, section 3.1."""
 
     def test_the_defaults_at_40_gbps_are_the_papers(self):
-        tuning = Pair(wire=Wire(40e9)).tuning
+        tuning = Pair(wire=wire_of(40e9)).tuning
         assert (tuning.cc["g"], tuning.cc["byte_counter"], tuning.cc["fast_recovery"]) == (G, 10e6, 5)
         assert (tuning.cc["rate_timer"], tuning.cc["alpha_timer"], tuning.cnp_interval) == pytest.approx(
             (55e-6, 55e-6, 50e-6)
@@ -71,7 +71,7 @@ class TestDcqcn:
         )
 
     def test_hyper_increase_needs_both_the_timer_and_the_byte_counter(self):
-        pair = dcqcn(byte_counter=4154, additive_increase=0, hyper_increase=0.01)
+        pair = dcqcn(byte_counter=4096, additive_increase=0, hyper_increase=0.01)
         wait(pair, 10 * US)
         pair.to_sender(CNP)
         pair.to_sender(CNP)

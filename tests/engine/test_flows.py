@@ -1,13 +1,12 @@
 """Flows that open and close during a run, and packets of another size."""
 
 import ctypes
-import dataclasses
 import os
 
 import pytest
 
 import testbed
-from testbed.job import WIRES, Flow
+from testbed.job import Flow
 from tests.engine.rig import NS, US, Pair, back_to_back, finish, is_data
 
 
@@ -93,18 +92,29 @@ def test_a_number_is_for_one_open_flow():
 
 @pytest.mark.parametrize("recovery", ["go-back-n", "selective"])
 def test_a_message_is_cut_to_the_jobs_packet_size(recovery):
-    pair = Pair(payload_bytes=1024, recovery=recovery)
+    pair = Pair(mtu=1024, recovery=recovery)
     pair.transport.send(0, 3 * 1024 + 100)
     pair.forward(1)
     lengths = [len(output.frame) for output in pair.frames if is_data(output.frame)]
-    assert lengths == [1024 + 58] * 3 + [100 + 58 + 8]
+    assert lengths == [1024 + 58] * 3 + [100 + 58]
     assert pair.counts().delivered_bytes == 3 * 1024 + 100
 
 
+@pytest.mark.parametrize("transport", ["roce", "uet"])
+@pytest.mark.parametrize("size_bytes", [0, 1, 7, 8, 9, 255, 256, 257, 512])
+def test_a_payload_is_at_most_the_mtu_and_brings_its_tag(transport, size_bytes):
+    pair = Pair(mtu=256, transport=transport)
+    pair.transport.send(0, size_bytes, tag=2**64 - 2)
+    pair.forward(1)
+    assert max(len(output.frame) for output in pair.frames) <= pair.tuning.frame_bytes
+    assert (pair.notices[0].tag, pair.counts().delivered_bytes) == (2**64 - 2, size_bytes)
+
+
 @pytest.mark.parametrize("cc", ["none", "hpcc"])
-def test_a_whole_run_follows_one_packet_size(cc, monkeypatch, tmp_path):
-    monkeypatch.setitem(WIRES, "roce", dataclasses.replace(WIRES["roce"], payload_bytes=1024))
-    run = testbed.run(clock="virtual", model="incast", dp=3, size="1MiB", cc=cc, out=tmp_path / "run")
+def test_a_whole_run_follows_one_packet_size(cc, tmp_path):
+    run = testbed.run(
+        clock="virtual", model="incast", dp=3, size="1MiB", cc=cc, mtu=1024, out=tmp_path / "run"
+    )
     assert run.table("flows")["packets"].tolist() == [1024, 1024]
     ideal_s = 2 * 1024 * (1024 + 58) * 8 / 400e9
     assert run.summary["predicted_iteration_s"] == pytest.approx(ideal_s, rel=0.06)

@@ -12,7 +12,7 @@ from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.local import LocalStub
 from testbed.topology.graph import Link, Switch, Topology
-from tests.engine.rig import RATE_BPS, US, Wire, finish, job_of, star
+from tests.engine.rig import RATE_BPS, US, finish, job_of, star, wire_of
 
 LINKS = [Link(f"h{n}", 0, f"s{(n + 2) // 3}", n, RATE_BPS, US, 2**20) for n in range(1, 7)]
 TRUNK = Link("s1", 9, "s2", 9, RATE_BPS, US, 2**20)
@@ -22,11 +22,11 @@ FLOWS = [Flow(f"h{a}", f"h{b}", 50_000) for a, b in ((2, 1), (3, 1), (5, 4), (6,
 
 def seen_at_s1(busy_flows):
     """Two incasts, with random marks, random loss and each hop's timestamps."""
-    wires = dict.fromkeys(TOPOLOGY.links, Wire(buffer_packets=16))
+    wires = dict.fromkeys(TOPOLOGY.links, wire_of(buffer_packets=16))
     fleet = Fleet(TOPOLOGY, wires, 1, lambda: 0)
     clients = {name: LocalClient(name, LocalStub(each), each.id) for name, each in fleet.devices.items()}
     programs = load_programs(ProgramOptions(), TOPOLOGY, "hpcc")
-    ControlPlane(TOPOLOGY, programs, clients, Queues(wires.__getitem__), fleet).set_up()
+    ControlPlane(TOPOLOGY, programs, clients, Queues(wires), fleet).set_up()
     tuning = tune(TransportOptions(), TOPOLOGY, wires, job_of(FLOWS))
     hosts = Hosts(fleet.network, TOPOLOGY, TOPOLOGY.host, FLOWS, tuning)
     for link in LINKS:

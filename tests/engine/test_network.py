@@ -1,6 +1,7 @@
 """Links, queues and faults, around one switch that runs fabric.p4."""
 
 import collections
+import itertools
 import random
 
 import pytest
@@ -16,7 +17,7 @@ from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.local import LocalStub
-from tests.engine.rig import NS, US, Wire, star
+from tests.engine.rig import NS, US, star, wire_of
 
 TOPOLOGY = star(4)
 TO_H1 = TOPOLOGY.links[0]
@@ -33,12 +34,12 @@ def build():
     fleets = []
 
     def build(seed=1, **wire):
-        wires = dict.fromkeys(TOPOLOGY.links, Wire(**wire))
+        wires = dict.fromkeys(TOPOLOGY.links, wire_of(**wire, frame_bytes=1000))
         fleets.append(fleet := Fleet(TOPOLOGY, wires, seed, lambda: 0))
         options = ProgramOptions(ecn_min=Threshold(0.5), ecn_max=Threshold(0.5))
         clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), 1)}
         programs = load_programs(options, TOPOLOGY, "dcqcn")
-        plane = ControlPlane(TOPOLOGY, programs, clients, Queues(wires.__getitem__), fleet)
+        plane = ControlPlane(TOPOLOGY, programs, clients, Queues(wires), fleet)
         plane.set_up()
         fleet.network.read_p4 = lambda: plane.decoder().decode(plane.poll(0, final=True)).ports
         return fleet.network
@@ -61,7 +62,7 @@ def outputs(network):
 @pytest.mark.parametrize("size", [200, 1400, 9000])
 @pytest.mark.parametrize("delay_s", [0, US, 10.0])
 def test_a_port_sends_at_its_bit_rate_in_both_directions(build, size, delay_s):
-    network = build(delay_s=delay_s)
+    network = build(delay_s=delay_s, buffer_packets=500)
     burst(network, [frame(size, to=1)] * 50, "h2")
     burst(network, [frame(size, to=2)] * 50, "h1")
     arrived = outputs(network)
@@ -85,14 +86,30 @@ def test_a_full_queue_drops_and_marks_as_the_program_counts_and_spares_other_por
         assert sample[3:9] == (*ours[:5], ours.ecn_marks)
 
 
-def test_a_control_frame_passes_the_queue_and_the_link_pays_for_it(build):
+def test_a_buffer_counts_bytes(build):
+    network = build(buffer_packets=20)
+    burst(network, [frame(), *[frame(250)] * 100])
+    assert len(outputs(network)) == 1 + 20_000 // 250
+
+
+def test_a_control_frame_passes_the_queue_and_not_the_frame_on_the_wire(build):
     network = build()
     burst(network, [frame()] * 10)
     burst(network, [frame(100, tos=48 << 2)], "h3", 2.5 * US)
     arrived = outputs(network)
-    assert [len(output.frame) for output in arrived].index(100) == 2
-    assert arrived[2].time_s == pytest.approx(4.5 * US + 100 * NS)
+    assert [len(output.frame) for output in arrived].index(100) == 3
+    assert arrived[3].time_s == pytest.approx(2 * US + 3100 * NS)
     assert arrived[-1].time_s == pytest.approx(2 * US + 10_100 * NS)
+
+
+def test_frames_of_any_priority_never_overlap_on_a_link(build):
+    network, draw = build(buffer_packets=5000), random.Random(1)
+    for _ in range(1000):
+        each = frame(draw.choice([64, 300, 4000]), tos=draw.choice([2, 48 << 2]))
+        network.inject(f"h{draw.randint(2, 4)}", 0, each, draw.uniform(0, 2e-3))
+    arrived = outputs(network)
+    assert len(arrived) == 1000
+    assert all(b.time_s - a.time_s > (len(b.frame) - 0.01) * NS for a, b in itertools.pairwise(arrived))
 
 
 @pytest.mark.parametrize("size", [100, 1000])

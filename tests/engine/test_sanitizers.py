@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 
 
 def test_the_core_passes_its_tests_under_the_sanitizers():
-    names = "network", "transport", "flows", "congestion_control", "wall"
+    names = "network", "transport", "flows", "congestion_control", "wall", "uet", "pools"
     files = [HERE / f"test_{name}.py" for name in names]
     options = "-q", "-x", "-p", "no:cacheprovider", "--capture=sys", "-k", "not wrap_round and not whole_run"
     done = subprocess.run(

@@ -28,7 +28,7 @@ def test_a_message_takes_its_bytes_time_and_the_delay():
     network, transport = back_to_back(cc="none")
     transport.send(0, 10 * 4096, tag=7)
     delivered, acknowledged = finish(network, transport)
-    on_wire = 10 * (4096 + 58) + 8
+    on_wire = 10 * (4096 + 58)
     assert delivered == (True, 0, 7, pytest.approx(on_wire * NS + US, abs=1e-12))
     assert acknowledged == (False, 0, 7, pytest.approx((on_wire + 62) * NS + 2 * US, abs=1e-12))
 
@@ -87,7 +87,7 @@ def test_go_back_n_sends_everything_after_a_loss_again():
     sent = [psn_of(output.frame) for output in pair.frames if is_data(output.frame)]
     turn = sent.index(5, 6)
     assert sent == [*range(turn), *range(5, 20)]
-    assert pair.counts() == (20 * 4096, turn + 15, turn - 5, turn - 6, 0, 0)
+    assert pair.counts() == (20 * 4096, turn + 15, turn - 5, turn - 6, 0, 0, 0)
 
 
 def test_selective_recovery_sends_only_what_was_lost():

@@ -179,7 +179,7 @@ def test_parameters_reach_the_class_with_their_units(write):
         ({"cc_param": ["timeout=5"]}, "needs a unit"),
         ({"cc_param": ["g"]}, "is not NAME=VALUE"),
         ({"cc_param": ["rate_timer=0"]}, "is zero"),
-        ({"transport": "tcp", "cc": "hpcc"}, "are RoCE's"),
+        ({"transport": "tcp", "cc": "hpcc"}, "not for TCP"),
         ({"header": "a:12"}, "Add pad:4"),
         ({"header": "a:8=256"}, "does not fit"),
         ({"header": "a:8,a:8"}, "given twice"),

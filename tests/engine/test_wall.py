@@ -22,12 +22,12 @@ from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.local import LocalStub
 from testbed.topology.neighbours import next_hop_mac
-from tests.engine.rig import Wire, job_of, star
+from tests.engine.rig import job_of, star, wire_of
 
 pytestmark = pytest.mark.live
 
 TOPOLOGY = star(2)
-WIRES = dict.fromkeys(TOPOLOGY.links, Wire(80e6, 0.005, 512))
+WIRES = dict.fromkeys(TOPOLOGY.links, wire_of(80e6, 0.005, 512))
 SIZE = 500 * 4096
 
 
@@ -46,7 +46,7 @@ def transfer(mtu_of_h2, limit_s, _outside):
     driver.start()
     clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), 1)}
     programs = load_programs(ProgramOptions(), TOPOLOGY, "dcqcn")
-    ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES.__getitem__), fleet).set_up()
+    ControlPlane(TOPOLOGY, programs, clients, Queues(WIRES), fleet).set_up()
     flows = [Flow("h1", "h2", 50_000)]
     tuning = tune(TransportOptions(), TOPOLOGY, WIRES, job_of(flows), wall_clock=True)
     hosts = [RoceHost(name, {name: 80e6}, TOPOLOGY, flows, tuning, next_hop_mac) for name in ("h1", "h2")]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from testbed.live.bringup import bring_up
 from testbed.live.fabric import linux
 from testbed.live.observer import Observer
-from testbed.scaling import Scale
 
 HEADER_BYTES = 42
 ECT = 2
@@ -48,7 +47,7 @@ class Seen:
 
 def play(blueprint, switch, scenarios, outside):
     """Each scenario's streams at once, one scenario after the other."""
-    with bring_up(blueprint, switch, Scale(1000, 1000)) as fabric:
+    with bring_up(blueprint, switch) as fabric:
         return {name: _play(fabric, streams) for name, streams in scenarios.items()}
 
 

@@ -10,8 +10,10 @@ from testbed.live.fabric import sandbox
 from testbed.live.fabric.switches import Blueprint
 from testbed.p4.loading import load_programs
 from testbed.p4.options import ProgramOptions
+from testbed.p4runtime.client.thresholds import Queues
 from testbed.runfolder.records import Drops
-from testbed.scaling import EmulatedLink
+from testbed.scaling import Scale
+from tests.engine.rig import wire_of
 from tests.live import scenarios
 from tests.live.scenarios import Stream
 
@@ -28,7 +30,9 @@ SMALL = Stream("h3", "h4", 800, 200)
 def play(switch, shape, frame_bytes, **named):
     star = topology.load(str(Path(__file__).parent / "data" / "star.yaml"))
     programs = load_programs(ProgramOptions(), star, "dcqcn")
-    blueprint = Blueprint(star, programs, dict.fromkeys(star.links, shape), frame_bytes)
+    blueprint = Blueprint(
+        star, programs, Queues(dict.fromkeys(star.links, shape), Scale(1000, 1000), frame_bytes)
+    )
     return sandbox.call(partial(scenarios.play, blueprint, switch, named))
 
 
@@ -36,7 +40,7 @@ def play(switch, shape, frame_bytes, **named):
 def seen(switch):
     return play(
         switch,
-        EmulatedLink(RATE_BPS, 0.0, QUEUE_PACKETS),
+        wire_of(RATE_BPS, 0.0, QUEUE_PACKETS, FRAME_BYTES),
         FRAME_BYTES,
         idle=[],
         trickle=[Stream("h1", "h2", 10, FRAME_BYTES, gap_s=10 / PACKETS_PER_S)],
@@ -96,7 +100,7 @@ def test_link_delay_is_said_to_be_missing_where_it_is(seen, switch):
 
 def test_a_long_delay_is_applied_and_loses_nothing(switch):
     stream = Stream("h1", "h2", 20, FRAME_BYTES)
-    delayed = play(switch, EmulatedLink(RATE_BPS, 0.1, 64), FRAME_BYTES, delayed=[stream])["delayed"]
+    delayed = play(switch, wire_of(RATE_BPS, 0.1, 64), FRAME_BYTES, delayed=[stream])["delayed"]
     assert 0.2 < delayed.arrivals_s[stream][0] < 0.5
     assert (len(delayed.arrivals_s[stream]), delayed.outcome.drops) == (20, Drops())
     assert not any("delay" in note.text for note in map(str, delayed.outcome.notes))
@@ -105,7 +109,7 @@ def test_a_long_delay_is_applied_and_loses_nothing(switch):
 @pytest.mark.parametrize("mtu", [1500, 9000])
 def test_every_packet_of_a_burst_arrives_or_has_an_owner(switch, mtu):
     stream = Stream("h1", "h2", 2000, mtu + 14)
-    burst = play(switch, EmulatedLink(10e9, 0.0, 64), mtu + 14, burst=[stream])["burst"]
+    burst = play(switch, wire_of(10e9, 0.0, 64), mtu + 14, burst=[stream])["burst"]
     drops, arrived = burst.outcome.drops, burst.outcome.measurements["host_rx_packets"]
     assert arrived + drops.queue + drops.emulator == stream.count
     assert (drops.program, drops.fault, burst.last(2).drops) == (0, 0, drops.queue)

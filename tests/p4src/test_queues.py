@@ -2,7 +2,6 @@
 
 import struct
 from contextlib import closing
-from typing import NamedTuple
 
 import pytest
 
@@ -13,15 +12,10 @@ from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.fleet import Fleet
 from testbed.p4runtime.server.local import LocalStub
+from tests.engine.rig import wire_of
 from tests.p4runtime.client.test_plane import STAR
 
 BUFFER, FRAME_BYTES = 100, 1000
-
-
-class Wire(NamedTuple):
-    rate_bps: float
-    delay_s: float = 0.0
-    buffer_packets: int = BUFFER
 
 
 def frame(ecn=2, dscp=26, protocol=17, above=None):
@@ -32,11 +26,11 @@ def frame(ecn=2, dscp=26, protocol=17, above=None):
 
 def burst(frames, p4=None, **options):
     """The frames that reach h3, and its port's final sample. h1 sends all before the port has sent one."""
-    wires = {link: Wire(8e6 if link.a == "h3" else 1e12) for link in STAR.links}
+    wires = {link: wire_of(8e6 if link.a == "h3" else 1e12, 0.0, BUFFER, FRAME_BYTES) for link in STAR.links}
     with closing(Fleet(STAR, wires, 1, lambda: 0)) as fleet:
         clients = {"s1": LocalClient("s1", LocalStub(fleet.devices["s1"]), STAR.switches[0].id)}
         programs = load_programs(ProgramOptions(p4=p4, **options), STAR)
-        plane = ControlPlane(STAR, programs, clients, Queues(wires.get), fleet)
+        plane = ControlPlane(STAR, programs, clients, Queues(wires), fleet)
         plane.set_up()
         for position, each in enumerate(frames):
             fleet.network.inject("h1", 0, each, position * 1e-7)

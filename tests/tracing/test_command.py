@@ -17,7 +17,7 @@ def datagram(ttl=9, source="10.0.1.1", destination="10.0.2.1"):
 def test_a_trace_shows_each_step_of_each_switch_with_its_line(command):
     code, output = command("trace h1 h2")
     steps = [
-        r"h1 sends 4,162 bytes for h2",
+        r"h1 sends 4,154 bytes for h2",
         r"IP .* ttl=64 .* src=10.0.1.1 dst=10.0.2.1",
         r"BTH +opcode=RC_SEND_ONLY",
         r"s1, from h1",

@@ -86,4 +86,5 @@ struct algorithm dcqcn_algorithm = {.parameters = PARAMETER_NAMES,
                                     .state_bytes = sizeof(struct dcqcn),
                                     .on_start = on_start,
                                     .on_send = on_send,
-                                    .on_cnp = on_cnp, .on_loss = on_loss};
+                                    .on_cnp = on_cnp,
+                                    .on_loss = on_loss};

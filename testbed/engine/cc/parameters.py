@@ -87,7 +87,9 @@ BUNDLED: dict[str, dict[str, Tunable]] = {
         "window_increase": Tunable(share, 0.005, 0.02),
     },
     "nscc": _NSCC,
-    "credits": {"min_rate": LIMITS["min_rate"]._replace(usual=1, coarse=None)},  # less on an oversubscribed fabric
+    "credits": {
+        "min_rate": LIMITS["min_rate"]._replace(usual=1, coarse=None)
+    },  # less on an oversubscribed fabric
     "nscc+credits": _NSCC,
 }
 TRANSPORT_OF = {"dcqcn": "roce", "hpcc": "roce", "nscc": "uet", "credits": "uet", "nscc+credits": "uet"}

@@ -36,14 +36,14 @@ def check(found: type, base: type, path: Path) -> None:
     sends_freely = base is CongestionControl and not stored & {"window_bytes", "rate_bps", "credit_bytes"}
     is_missed = {"window_bytes": sends_freely, "rate_bps": sends_freely}
     is_missed["timer_s"] = "timer_s" not in stored and found.on_timer is not base.on_timer  # type: ignore[attr-defined]
-    for node in nodes:
-        is_own = isinstance(node, ast.Attribute) or _name(node) in vars(found)
-        if is_own and isinstance(getattr(node, "ctx", None), ast.Store) and (meant := _meant(_name(node))):
-            if is_whole and (_name(node) not in read or is_missed.get(meant)):
-                place = f"{path}:{node.lineno}"  # type: ignore[attr-defined]
-                raise InputError(
-                    f"setting {quote(_name(node))} has no effect. Did you mean {quote(meant)}?", place
-                )
+    for node in nodes if is_whole else ():
+        name = _name(node)
+        if not isinstance(node, ast.Attribute | ast.Name) or not isinstance(node.ctx, ast.Store):
+            continue
+        meant = _meant(name) if isinstance(node, ast.Attribute) or name in vars(found) else None
+        if meant and (name not in read or is_missed.get(meant)):
+            hint = f"Did you mean {quote(meant)}?"
+            raise InputError(f"setting {quote(name)} has no effect. {hint}", f"{path}:{node.lineno}")
 
 
 def _name(node: ast.AST) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,7 +66,9 @@ def _tunables(algorithm: CData, bundled: Mapping[str, Tunable], path: str) -> di
         raise InputError(f"has {len(names)} parameters. Keep to {_MOST_PARAMETERS}.", path)
     tunables = {}
     for index, name in enumerate(names):
-        parse = next((parse for suffix, parse in _UNITS.items() if name.endswith(suffix)), _number)
+        parse: Callable[[str], float] = next(
+            (parse for suffix, parse in _UNITS.items() if name.endswith(suffix)), _number
+        )
         default = defaults[index] if defaults else None
         if name in COMMON:
             raise InputError(f"the parameter {quote(name)} is the transport's own. Rename yours.", path)

@@ -82,7 +82,8 @@ def _find_class(module: ModuleType, base: type, path: str, optional: bool) -> An
     if len(leaves) != 1:
         names = ", ".join(sorted(each.__name__ for each in leaves)) or "none"
         raise InputError(
-            f"must define one subclass of testbed.{base.__name__}, and has {names}. See examples/delay_cc.py.",
+            f"must define one subclass of testbed.{base.__name__}, and has {names}. "
+            "See examples/delay_cc.py.",
             path,
         )
     spelling.check(leaves[0], base, Path(path))

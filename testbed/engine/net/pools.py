@@ -1,4 +1,4 @@
-"""The sizes of the switches' shared buffers, lossy or lossless, after HPCC's simulator. buffer.c runs them."""
+"""The sizes of shared buffers, lossy or lossless, after HPCC's simulator. buffer.c runs them."""
 
 from __future__ import annotations
 

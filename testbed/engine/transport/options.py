@@ -132,7 +132,7 @@ class TransportOptions:
                 "--cc, --cc-param, --recovery, --header, --paths and --pfc are not for TCP. "
                 "Use --transport roce or uet."
             )
-        if (needed := TRANSPORT_OF.get(self.cc, self.transport)) != self.transport:
+        if self.transport not in ("tcp", needed := TRANSPORT_OF.get(self.cc, self.transport)):
             raise InputError(f"--cc {self.cc} needs --transport {needed}.")
         if self.transport == "roce" and self.paths != "ecmp":
             raise InputError(f"--paths {self.paths} needs --transport uet. For RoCE, --p4 spray sprays.")

@@ -114,7 +114,8 @@ def _oversubscription(topology: Topology) -> float:
     """Each tier's worst, multiplied. It is the design's: a slow link among others does not count."""
     ratios: dict[int, float] = {}
     for switch in topology.switches:
-        down, up = [], []
+        down: list[float] = []
+        up: list[float] = []
         for port in topology.ports[switch.name].values():
             is_down = port.peer in topology.host or topology.switch[port.peer].tier < switch.tier
             (down if is_down else up).append(port.link.rate_bps)

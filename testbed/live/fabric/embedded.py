@@ -74,7 +74,17 @@ class EmbeddedSwitches:
     def wire_counts(self) -> dict[PortKey, WireCounts]:
         ports = self._side.call("stats").totals.ports
         return {
-            key: WireCounts(*c[:5], c.trims, c.pauses, c.pause_time / PICOSECONDS, c.pause_frames)
+            key: WireCounts(
+                c.rx_packets,
+                c.rx_bytes,
+                c.tx_packets,
+                c.tx_bytes,
+                c.queue_drops,
+                c.trims,
+                c.pauses,
+                c.pause_time / PICOSECONDS,
+                c.pause_frames,
+            )
             for key, c in ports.items()
             if key[0] in self._topology.switch
         }

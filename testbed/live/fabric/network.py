@@ -86,7 +86,7 @@ class Network:
         return linux.protocol_counts(self.mininet[host].pid)
 
     def shape_host(self, link: Link, rate_bps: float) -> None:
-        """Limit a host's rate. Bare TCP acknowledgements pass freely, as do the transports that pace themselves."""
+        """Limit a host's rate. Bare TCP acknowledgements pass freely, as do RoCE and UET, which are paced."""
         host, port = self._host_end(link)
         device = f"dev {self.interfaces[host, port]}"
         bypass = f"filter add {device} parent 1: protocol ip prio 1 u32"

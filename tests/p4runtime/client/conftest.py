@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
@@ -11,13 +10,9 @@ from testbed.p4runtime.client.plane import ControlPlane
 from testbed.p4runtime.client.thresholds import Queues
 from testbed.p4runtime.server.device import Device
 from testbed.p4runtime.server.local import LocalStub
+from testbed.scaling import Scale
 
 PROGRAMS = Path(__file__).parents[2] / "p4" / "data"
-
-
-class Port(NamedTuple):
-    rate_bps: float
-    buffer_packets: int
 
 
 class Fabric:
@@ -33,7 +28,7 @@ class Fabric:
             for name, each in topology.switch.items()
         }
         programs = load_programs(ProgramOptions(p4=p4, **options), topology)
-        queues = Queues(lambda link: Port(link.rate_bps / 1000, link.buffer_bytes // 4096))
+        queues = Queues(Scale(1, 1000).links(topology, 4096))
         self.plane = ControlPlane(topology, programs, self.clients, queues, self)
         self.plane.set_up()
 

@@ -22,7 +22,8 @@ from testbed.p4runtime.client.thresholds import Queues
 from testbed.scaling import Scale
 from testbed.topology import names
 from testbed.topology.graph import Host, Link, Switch, Topology
-from tests.p4runtime.client.conftest import PROGRAMS, Port
+from tests.engine.rig import wire_of
+from tests.p4runtime.client.conftest import PROGRAMS
 from tests.p4runtime.client.test_routes import frame
 from tests.p4runtime.server.harness import DEVICE_ID, SWITCHES
 
@@ -49,7 +50,7 @@ class Bench:
         options["entries"] = (str(self._folder / "entries"),)
         options["controller"] = controller and str(self._folder / "controller.py")
         programs = load_programs(ProgramOptions(p4=p4, **options), STAR)
-        queues = Queues(lambda link: Port(1e6, 64), Scale(1000, 1000))
+        queues = Queues(dict.fromkeys(LINKS, wire_of(1e6)), Scale(1000, 1000))
         plane = ControlPlane(STAR, programs, {"s1": self.connect()}, queues, None)
         plane.set_up()
         return plane

@@ -60,9 +60,9 @@ def test_drops_never_fall_never_run_ahead_and_end_exact(steps):
 def test_depth_is_that_of_the_packets_since_the_last_sample():
     port = ModelPort()
     port.step(4, 4)
-    assert port.sample()[-2:] == (1.5, 3)
+    assert port.sample()[9:11] == (1.5, 3)
     port.step(1, 1)
-    assert port.sample()[-2:] == (0, 0)
+    assert port.sample()[9:11] == (0, 0)
 
 
 def test_the_bins_are_those_of_the_p4_include():

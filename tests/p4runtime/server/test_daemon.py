@@ -16,7 +16,7 @@ from tests.p4runtime.server.harness import CPU_PORT, DEVICE_ID, ENTITIES, contro
 LINK = Link("s1", 1, "s2", 2, rate_bps=1e9, delay_s=0.0, buffer_bytes=10**6)
 FIRST = Switch("s1", DEVICE_ID, 0, cpu_port=CPU_PORT)
 PAIR = Topology("pair", (), (FIRST, replace(FIRST, name="s2")), (LINK,))
-WIRE = SimpleNamespace(rate_bps=1e9, delay_s=0.0, buffer_packets=100)
+WIRE = SimpleNamespace(rate_bps=1e9, delay_s=0.0, buffer_bytes=400_000)
 
 
 def test_a_controller_and_the_side_channel_reach_two_linked_switches(tmp_path):
