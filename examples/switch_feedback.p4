@@ -10,7 +10,9 @@ header feedback_t {
 }
 #define USER_HEADER feedback_t
 
-struct metadata_t { }
+struct metadata_t {
+    @field_list(0) bit<1> unused;  // p4c warns if a recirculated packet keeps no field
+}
 
 #include <testbed.p4>
 #include <testbed/feedback.p4>

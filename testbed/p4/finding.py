@@ -26,7 +26,7 @@ AS_BUNDLED = {
     "flowlet": "11020a2db64cb99f68f31373d4d0f67d",
     "hpcc": "193a12bd7b2dac772b6111f5c356c215",
     "spray": "b026d60011ee60863b09b8d8fff623fa",
-    "uet": "9b5cc0b7da82b458e487a0007e8fd7a5",
+    "uet": "869ea0ec3eb6618fe6b419bc22e599f0",
 }
 
 

@@ -3,7 +3,7 @@
  * A data packet that does not fit its queue is cut to its headers, which go on in the control queue.
  * The receiver then asks for it again at once. The program must apply NoteQueued and NoteDequeued too.
  */
-#include "queues.p4"
+#include <testbed/queues.p4>
 
 const bit<6>  TRIMMED_DSCP      = 50;
 const bit<6>  TRIMMED_LAST_DSCP = 51;  // by the receiver's own link, which no other path would avoid

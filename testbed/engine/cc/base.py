@@ -1,4 +1,4 @@
-"""The bases of a user's congestion control. See docs/congestion-control.md."""
+"""The bases of a user's congestion control. See docs/own-transport.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `--cc-param` can set. docs/congestion-control.md explains each."""
+"""What `--cc-param` can set. docs/congestion-control.md and docs/transports.md explain each."""
 
 from __future__ import annotations
 

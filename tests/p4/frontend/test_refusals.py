@@ -55,7 +55,7 @@ CHECKER = {
     "break;": "only in a for loop",
     "switch (meta.x) { 1: { } 1: { } }": "given twice",
     "counter(1, CounterType.packets) c;": "cannot be declared among statements",
-    "$top type bit<8> port_t; $apply port_t p = 1;": "Cast it, with (port_t)",
+    "$top type bit<8> port_t; $apply port_t p = meta.x;": "Cast it, with (port_t)",
     "$top enum bit<2> Colour { Red = 4 }": "does not fit",
     "$top bit<8> f(in bool b) { if (b) { return 1; } }": "without returning",
     "$top void f(in bit<8> v) { v = 1; }": 'Make the parameter "v" inout',
