@@ -88,7 +88,8 @@ def hpcc() -> Iterator[str]:
             rates, queues = net.watch(0.01, 1e-6)
             yield (
                 f"16 to 1, step {step_bytes} B: {rates.sum(1).mean():.1f} Gbit/s, queue p95 "
-                f"{np.percentile(queues, 95):.0f} kB, under 10 kB from {10 + np.argmax(queues[10:] < 10)} us, "
+                f"{np.percentile(queues, 95):.0f} kB, "
+                f"under 10 kB from {10 + np.argmax(queues[10:] < 10)} us, "
                 f"Jain in the first ms {jain(rates[:1000].mean(0)):.3f}"
             )
     for cc in "hpcc", "dcqcn":
@@ -98,7 +99,8 @@ def hpcc() -> Iterator[str]:
             net.start(1, size_bytes=10**6)
             rates, _ = net.watch(0.05, 2e-5)
             after = rates[np.flatnonzero(rates[:, 1])[-1] + 1 :, 0]
-            yield f"{cc}: a long flow has 95% of its rate again {20 * np.argmax(after > 0.95 * alone)} us after a short one"
+            regained_us = 20 * np.argmax(after > 0.95 * alone)
+            yield f"{cc}: a long flow has 95% of its rate again {regained_us} us after a short one"
         with star(8, "25G", cc=cc) as net:
             net.start(0)
             net.watch(0.001, 0.001)

@@ -10,6 +10,8 @@ class MaxQueue(CongestionControl):
         self.window_bytes = self.pipe_bytes = self.line_rate_bps * self.base_rtt_s / 8
 
     def on_ack(self, ack):
+        if not ack.header:  # a switch has trimmed it away
+            return
         # Over one window of ACKs, give up our share of the excess queue, and add one packet.
         excess_bytes = (ack.header["queue_packets"] - self.target_packets) * self.packet_bytes
         share = min(excess_bytes / self.pipe_bytes, 1.0) / 2

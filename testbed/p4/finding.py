@@ -22,11 +22,11 @@ _V1MODEL_PIPELINES = {"ingress", "egress"}
 _KEPT = ".compiled.json"  # beside a run's copy of the source
 # The keys of the bundled programs' sources, as they come.
 AS_BUNDLED = {
-    "fabric": "04877ac25bcc74e5b021c82bd1a83b5e",
-    "flowlet": "11020a2db64cb99f68f31373d4d0f67d",
-    "hpcc": "193a12bd7b2dac772b6111f5c356c215",
-    "spray": "b026d60011ee60863b09b8d8fff623fa",
-    "uet": "869ea0ec3eb6618fe6b419bc22e599f0",
+    "fabric": "82def464ed6a4326ff9a6d6a447b5cd4",
+    "flowlet": "dec44f469046ffd82149d3789f751708",
+    "hpcc": "cc536bcac9727910c1c83a99b1b568d0",
+    "spray": "3ea0fb169b1bd885d2d2b49becdac526",
+    "uet": "e258c6e3b6a02efd5be327ab32c18eea",
 }
 
 

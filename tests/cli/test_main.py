@@ -37,7 +37,7 @@ def test_every_command_has_help(command, capsys):
         (["run", "--tp", "two"], '--tp: "two" is not a whole number'),
         (["run", "missing.yaml"], "missing.yaml: cannot be read"),
         (["run", *QUICK, "--switch", "bmv2"], "wall clock only"),
-        (["run", *QUICK, "--transport", "tcp"], "RoCE only"),
+        (["run", *QUICK, "--transport", "tcp"], "has no TCP"),
         (["run", *QUICK, "--fault", "down:spine9"], 'no node "spine9"'),
         (["run", *QUICK, "--pcap", "h1-spine1"], "no link between"),
     ],

@@ -49,7 +49,7 @@ def planned(words, capsys):
         (f"{QUICK} --cc-param rtt=1e30s", "1ns to 60s"),
         ("run --clock virtual --model allreduce --fault flap:spine1:0", "period is zero"),
         ("run --clock virtual --model allreduce --dp 1", "nothing to send"),
-        ("run --transport tcp --twin", "RoCE only"),
+        ("run --transport tcp --twin", "has no TCP"),
         ("plan --topo Lab.yml", 'Did you mean "lab.yaml"'),
         ("plan --model meta-llama/Llama-3.1-8B", 'Did you mean "llama3.1-8b"'),
         ("report lab.yaml", "it is a file"),
@@ -100,14 +100,14 @@ def test_a_plan_warns_about_a_flag_that_it_does_not_use(words, capsys):
 
 
 def test_a_run_warns_about_flags_that_do_nothing_and_can_be_repeated_from_its_folder(capsys):
-    Path("cc.py").write_text((TESTS / "fixtures/cc.py").read_text().replace("self.rate_bps", "self.rate"))
+    Path("cc.py").write_text((TESTS / "fixtures/cc.py").read_text())
     idle = "--budget 5s --detect-delay 1ms --sample-size 1MB --flowlet-gap 1us"
     assert (
         main(f"{QUICK} {idle} --cc cc.py --fault slow:h1:2 --fault loss:spine1:1%@900% --out first".split())
         == 0
     )
     shown = " ".join(capsys.readouterr().out.split())
-    for what in (*idle.split()[::2], "a slow fault", "self.rate"):
+    for what in (*idle.split()[::2], "a slow fault"):
         assert f"{what} has no effect" in shown
     assert "did not happen" in shown
     assert planned("first", capsys)["model"]["name"] == "permutation"

@@ -74,6 +74,9 @@ def test_a_receiver_alone_sets_the_pace(write):
         ("timer = 1e-5\n    def on_timer(self): self.timer", 'Did you mean "timer_s"'),
         ("def on_ack(self, ack): ack.rtt", 'in on_ack of the flow from h1 to h2. Did you mean "rtt_s"'),
         ("def on_start(self): self.base_rtt", 'Did you mean "base_rtt_s"'),
+        ("def on_start(self): self.credit_bytes = 0", "needs a Receiver"),
+        ("def on_start(self): self.path = 5", 'Set "packet.path" in on_send'),
+        ("def on_packet(self, flow, packet): pass", "It is a Receiver's"),
         ("def on_send(self, packet): packet.pth = 1", 'Did you mean "path"'),
         ("def on_send(self, packet): packet.path = 0.5", 'path was set to "0.5"'),
     ],
@@ -90,7 +93,10 @@ def test_a_class_may_keep_such_names_for_its_own_use(write):
         class Mine(CongestionControl):
             def on_start(self):
                 self.cwnd, self.credit_bytes, self.max_window_bytes = 2, 0, 9
-                self.window_bytes = self.cwnd * self.packet_bytes
+                self.on_change()
+
+            def on_change(self):
+                self.window_bytes = self.cwnd * self.packet_bytes + self.credit_bytes
     """
     pair = Pair(cc=write(body))
     pair.transport.send(0, 10**6)

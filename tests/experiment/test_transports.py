@@ -104,3 +104,59 @@ def test_the_receiver_driven_example_fills_the_link_and_serves_flows_in_turn(vir
 def test_what_cannot_run_is_refused_by_name(virtual, settings, message):
     with pytest.raises(InputError, match=message):
         virtual(**INCAST, **settings)
+
+
+def test_with_no_drop_only_what_was_trimmed_is_sent_again(virtual, tmp_path):
+    topo = fabric(
+        tmp_path, "generator: leafspine\nleaves: 4\nspines: 2\nhosts_per_leaf: 2\nshared_buffer: 64KiB"
+    )
+    summary = virtual(**INCAST, topo=topo, transport="uet").summary
+    assert summary["retransmits"] == summary["trims"] > 1000
+
+
+AUDIT = """
+from testbed import CongestionControl
+
+class Audit(CongestionControl):
+    def on_start(self):
+        self.sent_s, self.window_bytes = {}, self.line_rate_bps * self.base_rtt_s / 8
+        self.header["tag"] = 7
+
+    def on_send(self, packet):
+        self.sent_s[packet.sequence] = self.now_s
+
+    def on_ack(self, ack):
+        if ack.trimmed:
+            assert abs(self.now_s - self.sent_s[ack.sequence] - ack.rtt_s) < 1e-9
+            assert ack.header == ({"tag": 7} if %s else {})
+"""
+
+
+@pytest.mark.parametrize("settings", [{"transport": "uet"}, {"recovery": "selective"}, {}])
+def test_a_trimmed_packet_has_its_round_trip_and_what_is_left_of_its_header(virtual, tmp_path, settings):
+    (tmp_path / "audit.py").write_text(AUDIT % ("transport" not in settings))
+    run = virtual(model="incast", size="1MiB", p4="uet", cc="audit.py", header="tag:8", **settings)
+    assert run.summary["trims"] > 100
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("def on_timer(self): self.waiting[0].grant(1)", 'nothing sets "timer_s"'),
+        ("def on_start(self): self.rate_bps = 1e9", "That is the CongestionControl's"),
+        ("def on_data(self, flow, packet): pass", 'A Receiver has "on_packet"'),
+    ],
+)
+def test_a_receiver_that_could_not_work_is_refused(virtual, tmp_path, body, message):
+    (tmp_path / "mine.py").write_text(f"import testbed\nclass Mine(testbed.Receiver):\n    {body}\n")
+    with pytest.raises(InputError, match=message):
+        virtual(**INCAST, transport="uet", cc="mine.py")
+
+
+def test_an_idle_slow_host_changes_no_threshold(virtual, tmp_path):
+    plain = "generator: leafspine\nleaves: 4\nspines: 2\nhosts_per_leaf: 2\n"
+    slow = plain + "hosts:\n  h9:\nlinks:\n  - {between: h9 - leaf4, rate: 25Gbit/s}\n"
+    runs = [
+        virtual(**INCAST, dp=4, pfc=True, cc="none", topo=fabric(tmp_path, text)) for text in (plain, slow)
+    ]
+    assert runs[0].summary["pauses"] == runs[1].summary["pauses"] > 0

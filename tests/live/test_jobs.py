@@ -81,7 +81,8 @@ def test_faults_own_their_drops_and_the_job_recovers(run, transport):
 
     frames, ports = rdpcap(str(done.folder / "pcap" / "s2-s3.pcap")), final_ports(done)
     link = (ports["switch"] == "s2") & (ports["peer"] == "s3")
-    assert len(frames) == ports["rx_packets"][link] + ports["tx_packets"][link]
+    late = len(frames) - (ports["rx_packets"][link] + ports["tx_packets"][link])
+    assert 0 <= late <= 8 * (transport == "tcp")  # connections may close after the last poll
     from_h2 = [
         frame[IP] for frame in frames if frame[IP].src == done.topology.host["h2"].ip and len(frame) > 200
     ]

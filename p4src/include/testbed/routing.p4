@@ -22,13 +22,13 @@ struct next_hops_t {
     bit<8>  shift;
 }
 
+@name(".testbed.drop")
+action testbed_drop(inout standard_metadata_t std) {
+    mark_to_drop(std);
+}
+
 // Sets the packet's port, or drops it; or else gives the ports to choose among. For ingress.
 control FindNextHops(inout headers_t hdr, inout standard_metadata_t std, out next_hops_t hops) {
-    @name(".testbed.drop")
-    action drop() {
-        mark_to_drop(std);
-    }
-
     @name(".testbed.to_host")
     action to_host(port_t port, bit<48> mac) {
         std.egress_spec = port;
@@ -48,8 +48,8 @@ control FindNextHops(inout headers_t hdr, inout standard_metadata_t std, out nex
     @name(".testbed.route")
     table route {
         key = { hdr.ipv4.destination: lpm @name("destination"); }
-        actions = { to_host; to_port; to_group; drop; }
-        default_action = drop();
+        actions = { to_host; to_port; to_group; testbed_drop(std); }
+        default_action = testbed_drop(std);
         size = 16384;
     }
 
@@ -60,7 +60,7 @@ control FindNextHops(inout headers_t hdr, inout standard_metadata_t std, out nex
             hdr.ipv4.ttl = hdr.ipv4.ttl - 1;
             route.apply();
         } else {
-            drop();
+            testbed_drop(std);
         }
     }
 }
@@ -78,8 +78,8 @@ control Route(inout headers_t hdr, inout standard_metadata_t std, in bit<32> cho
     @name(".testbed.next_hop")
     table next_hop {
         key = { slot: exact @name("slot"); }
-        actions = { set_port; }
-        default_action = set_port(DROP_PORT);
+        actions = { set_port; testbed_drop(std); }
+        default_action = testbed_drop(std);
         size = 65536;
     }
 

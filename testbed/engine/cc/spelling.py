@@ -17,17 +17,31 @@ _OTHER_NAMES = {
     "credit_bytes": ("credit", "credits"),
     "header": (),
 }
+_OF_THE_SENDER = "That is the CongestionControl's."
+_OF_THE_RECEIVER = "That needs a Receiver in the file, and --transport uet."
+_MISPLACED_HOOKS = {"on_data": ' A Receiver has "on_packet".', "on_packet": " It is a Receiver's."}
 
 
-def check(found: type, base: type, path: Path) -> None:
+def check(found: type, base: type, path: Path, has_receiver: bool) -> None:
     """Raise an InputError for a hook that would never be called, or a setting that would have no effect."""
     nodes = list(ast.walk(ast.parse(reading.read_text(path))))
     read = {_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)}
     hooks = hooks_of(base)
     for name in dir(found):
-        is_near = name not in read and difflib.get_close_matches(name.lower(), hooks, cutoff=0.85)
-        if name not in hooks and callable(getattr(found, name)) and (name.startswith("on_") or is_near):
-            raise InputError(f"{quote(name)} is not a hook.{suggest(name, hooks)}", path)
+        is_near = name.startswith("on_") or difflib.get_close_matches(name.lower(), hooks, cutoff=0.85)
+        if name not in hooks and name not in read and callable(getattr(found, name)) and is_near:
+            hint = _MISPLACED_HOOKS.get(name) or suggest(name, hooks)
+            raise InputError(f"{quote(name)} is not a hook.{hint}", path)
+
+    misplaced = dict.fromkeys(("rate_bps", "window_bytes", "credit_bytes"), _OF_THE_SENDER)
+    if base is CongestionControl:
+        misplaced = {"path": 'Set "packet.path" in on_send.'}
+        misplaced |= {} if has_receiver else {"credit_bytes": _OF_THE_RECEIVER}
+    own = (each for each in nodes if isinstance(each, ast.ClassDef) and each.name == found.__name__)
+    for use in (node for each in own for node in ast.walk(each) if isinstance(node, ast.Attribute)):
+        if use.attr in misplaced.keys() - read and _name(use.value) == "self":
+            hint = misplaced[use.attr]
+            raise InputError(f"setting {quote(use.attr)} has no effect. {hint}", f"{path}:{use.lineno}")
 
     # What the file sets in any way, or a base from another file may.
     stored = {_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
@@ -44,6 +58,8 @@ def check(found: type, base: type, path: Path) -> None:
         if meant and (name not in read or is_missed.get(meant)):
             hint = f"Did you mean {quote(meant)}?"
             raise InputError(f"setting {quote(name)} has no effect. {hint}", f"{path}:{node.lineno}")
+    if is_whole and is_missed["timer_s"] and base is not CongestionControl:
+        raise InputError('on_timer is never called, as nothing sets "timer_s".', path)
 
 
 def _name(node: ast.AST) -> str:

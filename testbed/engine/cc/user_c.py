@@ -75,7 +75,11 @@ def _tunables(algorithm: CData, bundled: Mapping[str, Tunable], path: str) -> di
         if name in bundled and not default:
             tunables[name] = bundled[name]
         elif default is None:
-            hint = suggest(name, bundled) if bundled else ""
+            hint = (
+                suggest(name, bundled)
+                if bundled
+                else " A copy of a bundled file has them while its struct keeps its name."
+            )
             raise InputError(f"the parameter {quote(name)} has no default. Set `.defaults`.{hint}", path)
         else:
             parse = bundled[name].parse if name in bundled else parse

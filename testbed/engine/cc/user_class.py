@@ -26,8 +26,8 @@ class Classes(NamedTuple):
 def load_classes(path: str, cc_param: Iterable[tuple[str, str]]) -> Classes:
     """The file's one subclass of each base, with the `--cc-param` values as their attributes."""
     module = usercode.load(Path(path), _MODULE)
-    receiver = _find_class(module, Receiver, path, optional=True)
-    sender = _find_class(module, CongestionControl, path, optional=bool(receiver)) or CongestionControl
+    receiver = _find_class(module, Receiver, path, has_receiver=True)
+    sender = _find_class(module, CongestionControl, path, bool(receiver)) or CongestionControl
     values: dict[type, dict[str, float]] = {each: {} for each in (sender, receiver) if each}
     numbers = [
         (each, name)
@@ -70,14 +70,14 @@ def _parse_attribute(name: str, text: str, default: float) -> float:
         raise InputError(f"--cc-param {name}: {error}") from None
 
 
-def _find_class(module: ModuleType, base: type, path: str, optional: bool) -> Any:
+def _find_class(module: ModuleType, base: type, path: str, has_receiver: bool) -> Any:
     classes = {
         value
         for value in vars(module).values()
         if inspect.isclass(value) and issubclass(value, base) and value.__module__ == _MODULE
     }
     leaves = [each for each in classes if not classes.intersection(each.__subclasses__())]
-    if optional and not leaves:
+    if has_receiver and not leaves:
         return None
     if len(leaves) != 1:
         names = ", ".join(sorted(each.__name__ for each in leaves)) or "none"
@@ -86,6 +86,6 @@ def _find_class(module: ModuleType, base: type, path: str, optional: bool) -> An
             "See examples/delay_cc.py.",
             path,
         )
-    spelling.check(leaves[0], base, Path(path))
+    spelling.check(leaves[0], base, Path(path), has_receiver)
     _check_hooks(leaves[0], base, path)
     return leaves[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -55,7 +56,7 @@ def make(
     host_lag_s: float = 0.0,
 ) -> dict[str, Pool]:
     """The switches that have one. Hosts may take `host_lag_s` to obey, which the pool does not pay for."""
-    host_bps = min(topology.uplink(host.name).link.rate_bps for host in topology.gpu_hosts)
+    host_bps = statistics.mode(topology.uplink(host.name).link.rate_bps for host in topology.gpu_hosts)
     pools = {}
     for switch in topology.switches:
         if not (lossless or switch.shared_buffer_bytes):

@@ -95,7 +95,7 @@ bool frame_parse(const struct flow *flow, const struct datagram *datagram, struc
     bool is_ack = bth[0] == ACKNOWLEDGE, tag_apart = bth[4] & TAG_APART;
     *frame = (struct frame){
         .opcode = bth[0],
-        .parts = datagram->trimmed ? 0 : (is_ack ? bth[8] >> ECHO_SHIFT : bth[8]) & 7,
+        .parts = (is_ack ? bth[8] >> ECHO_SHIFT : bth[8]) & 7,
         .round = bth[4] & ROUND_MASK,
         .trimmed = is_ack ? bth[4] & TRIMMED : datagram->trimmed,
         .trimmed_last = is_ack ? bth[4] & TRIMMED_LAST : datagram->trimmed_last,
@@ -106,8 +106,14 @@ bool frame_parse(const struct flow *flow, const struct datagram *datagram, struc
         .psn = read32(bth + 8) & PSN_MASK,
         .total_bytes = lead ? read64(bth - 8) : 0,
     };
-    if (datagram->trimmed)
+    if (datagram->trimmed) {
+        bool has_header = (frame->parts & ~PART_TIMESTAMP) == PART_HEADER &&
+                          packet_has(packet, start + settings->header_bytes);
+        frame->parts = has_header * PART_HEADER;
+        frame->echo = packet->data + start;
+        frame->echo_bytes = has_header * settings->header_bytes;
         return frame->opcode <= SEND_ONLY;
+    }
     if (is_ack) {
         if (!packet_has(packet, start + AETH_BYTES + (lead ? MAP_BYTES : 0)))
             return false;

@@ -70,7 +70,8 @@ struct packet *frame_build(struct flow *flow, const struct frame *frame);
 /* Any frame but data waits only for those that are on the link already. */
 void frame_send_control(struct flow *flow, const struct frame *frame, picoseconds now);
 
-/* False if a program has damaged the frame. Of a trimmed one, only the BTH and what precedes it are read. */
+/* False if a program has damaged the frame. A trimmed one has no part but the user's header, if that is left.
+ */
 bool frame_parse(const struct flow *flow, const struct datagram *datagram, struct frame *frame);
 
 #endif

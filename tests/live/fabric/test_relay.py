@@ -16,14 +16,15 @@ def frame(transport, payload=bytes(100), **fields):
     return bytes(ETHERNET / IP(src="10.0.1.1", dst="10.0.2.1", **fields) / transport / payload)
 
 
-DATA = frame(UDP(sport=50000, dport=4791), tos=26 << 2 | 2)
+DATA = frame(UDP(sport=50000, dport=4791), tos=26 << 2 | 2, id=0)
 
 
 @pytest.mark.parametrize(
     ("flow", "sent", "expected"),
     [
         (ROCE, DATA, True),
-        (ROCE, frame(UDP(sport=50000, dport=4791), tos=48 << 2), False),
+        (ROCE, frame(UDP(sport=60000, dport=4791), id=50000), True),
+        (ROCE, frame(UDP(sport=50000, dport=4791), tos=48 << 2, id=0), False),
         (ROCE, frame(UDP(sport=50001, dport=4791)), False),
         (STREAM, DATA, False),
         (STREAM, frame(TCP(sport=50000, dport=4791), b"x"), True),

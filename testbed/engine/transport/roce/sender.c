@@ -13,7 +13,7 @@ struct sender {
     int64_t requested; /* one past the last packet that asked for an ACK */
     uint32_t since_request;
     picoseconds requested_at, timeout_at;
-    picoseconds reported_rtt; /* stands in for that of a trimmed packet, which has lost its timestamp */
+    uint64_t unreported_bytes; /* acknowledged by answers that congestion control has not seen */
 
     uint8_t round;   /* rises as a trim sends go-back-N back, so that it can ignore that round's other NAKs */
     int64_t resumed; /* where to */
@@ -26,10 +26,8 @@ struct sender {
 static void queue(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds now) {
     (void)now;
     struct sender *sender = flow->sender;
-    if (!sender->out.end) {
+    if (!sender->out.end)
         sender->timeout_at = sender->judge_at = NEVER;
-        sender->reported_rtt = flow->cc.base_rtt;
-    }
     outflow_queue(flow, size_bytes, tag);
 }
 
@@ -98,6 +96,10 @@ static struct packet *next_packet(struct flow *flow, picoseconds now) {
     frame.ack_request = request_ack(flow, psn, frame_ends_message(&frame) || repairs, now);
     uint8_t parts[sizeof flow->hosts->settings.header + TIMESTAMP_BYTES];
     if (flow->hosts->algorithm.wants_rtt) {
+        if (!selective) { /* for a trimmed packet, which loses its timestamp */
+            ring_reserve(&sender->out.ring, sender->out.unacknowledged, psn);
+            *ring_at(&sender->out.ring, psn) = (struct record){now, .round = sender->round & ROUND_MASK};
+        }
         memcpy(parts, frame.echo, frame.echo_bytes);
         memcpy(parts + frame.echo_bytes, &now, TIMESTAMP_BYTES);
         frame.parts |= PART_TIMESTAMP;
@@ -210,12 +212,19 @@ static void report_ack(struct flow *flow, const struct frame *frame, uint64_t by
     struct sender *sender = flow->sender;
     struct cc_ack ack = outflow_ack(&sender->out, frame);
     picoseconds sent = now;
+    sender->unreported_bytes += bytes;
     if (frame->parts & PART_TIMESTAMP)
         memcpy(&sent, frame->echo + frame->echo_bytes - TIMESTAMP_BYTES, TIMESTAMP_BYTES);
-    ack.bytes = bytes;
+    if (frame->trimmed && flow->hosts->algorithm.wants_rtt) {
+        bool is_open = frame->nak && ack.sequence >= ack.acknowledged && ack.sequence < sender->out.highest;
+        if (!is_open || ring_at(&sender->out.ring, ack.sequence)->round != frame->round)
+            return; /* it is for an earlier copy, whose time is forgotten */
+        sent = ring_at(&sender->out.ring, ack.sequence)->value;
+    }
+    ack.bytes = sender->unreported_bytes;
+    sender->unreported_bytes = 0;
     ack.in_flight_bytes = packets_in_flight(sender) * flow->cc.packet_bytes;
-    ack.rtt = frame->trimmed ? sender->reported_rtt : now - earlier(sent, now);
-    sender->reported_rtt = ack.rtt;
+    ack.rtt = now - earlier(sent, now);
     flow_acknowledged(flow, &ack, now);
 }
 

@@ -18,7 +18,7 @@ static void answer(struct flow *flow, const struct frame *data, int64_t psn, pic
     ack.psn = in->expected;
     ack.msn = psn;
     ack.total_bytes = receiver->arrived_bytes;
-    for (int64_t bit = 0; !ack.nak && bit < MAP_PACKETS && psn - bit > in->expected; bit++)
+    for (int64_t bit = 0; bit < MAP_PACKETS && psn - bit > in->expected; bit++)
         ack.map |= (uint64_t)inflow_has(in, psn - bit) << bit;
     receiver->unanswered *= ack.nak;
     frame_send_control(flow, &ack, now);

@@ -110,7 +110,7 @@ static void mark_arrived(struct sender *sender, int64_t psn) {
     record->state = ARRIVED;
 }
 
-/* Returns the payload that it newly acknowledges. */
+/* Returns the payload that it newly acknowledges. A NACK only keeps what has arrived from timing out. */
 static uint64_t acknowledge(struct flow *flow, const struct frame *ack, int64_t named, picoseconds now) {
     struct sender *sender = flow->sender;
     struct outflow *out = &sender->out;
@@ -122,7 +122,7 @@ static uint64_t acknowledge(struct flow *flow, const struct frame *ack, int64_t 
     }
     for (uint64_t map = ack->map; map && named - __builtin_ctzll(map) >= out->unacknowledged; map &= map - 1)
         mark_arrived(sender, named - __builtin_ctzll(map));
-    uint64_t bytes = later(ack->total_bytes, sender->arrived_bytes) - sender->arrived_bytes;
+    uint64_t bytes = later(ack->nak ? 0 : ack->total_bytes, sender->arrived_bytes) - sender->arrived_bytes;
     sender->arrived_bytes += bytes;
     out->timeouts_in_a_row *= !bytes;
     return bytes;
@@ -140,7 +140,7 @@ static void receive_ack(struct flow *flow, const struct frame *frame, picosecond
         return;
     if (is_latest_copy)
         sender->rtt = later(now, record->value) - record->value;
-    uint64_t bytes = frame->nak ? 0 : acknowledge(flow, frame, psn, now);
+    uint64_t bytes = acknowledge(flow, frame, psn, now);
     if (frame->nak) {
         lose(sender, psn);
         flow_lost(flow, false, now);
