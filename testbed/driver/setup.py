@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from testbed.topology.graph import Link, Topology
 
 Progress = Callable[[float], None]  # takes the share of the job that is done
 _MOST_COSTED_FAULTS = 8
+_MOST_USEFUL_THREADS = 6  # hosts do a sixth of the work or more
 
 
 def _some_time(text: str) -> float:
@@ -46,6 +48,9 @@ class RunOptions:
     budget: float = option(40.0, parse_duration, "the wall time that auto aims for", metavar="TIME")
     twin: bool | None = option(
         None, parse_bool, "also run at true size in virtual time (default: if a shrunk run asks about queues)"
+    )
+    threads: int | None = option(
+        None, auto_or(integer(1, 256)), "threads in virtual time, or auto", metavar="N"
     )
     iterations: int = option(1, integer(1, 100_000), "training iterations to run")
     seed: int = option(1, integer(0, 2**32 - 1), "seeds source ports, expert routing, P4's random and faults")
@@ -84,6 +89,12 @@ class Setup:
         """The switches that have a shared buffer."""
         lag_s = WALL_SHORTEST_TIMEOUT_S * (self.options.clock == "wall")
         return pools.make(self.topology, self.links, self.job.wire.frame_bytes, self.transport.pfc, lag_s)
+
+    @property
+    def threads(self) -> int:
+        """Of a run in virtual time. The hosts have one, and each other needs a switch."""
+        most = 1 if self.options.pcap else 1 + len(self.topology.switches)
+        return min(self.options.threads or min(len(os.sched_getaffinity(0)), _MOST_USEFUL_THREADS), most)
 
     def tuning(self, wires: Mapping[Link, EmulatedLink]) -> Tuning:
         """The transport's parameters, on these links."""

@@ -39,7 +39,7 @@ class Clock:
         self._order = itertools.count()
         self._acknowledged, self._active_s, self._check_s = -1, 0.0, 0.0
         self.conductor = Conductor(setup.faults, setup.topology, setup.job, self)
-        watched = watched_steps(setup.faults, setup.job)
+        watched = self._watched = watched_steps(setup.faults, setup.job)
         self._runners = [Runner(setup.job, hosts, self, watched, self._on_start) for hosts in setup.job.teams]
         self._runner_of = {
             host: runner
@@ -66,12 +66,13 @@ class Clock:
         while not self.done:
             fault_s = math.inf if self.conductor.next_s is None else self.conductor.next_s
             timer_s = self._timers[0][0] if self._timers else math.inf
-            until_s = min(timer_s, fault_s, self._observer.next_s, self._check_s)
+            look_s = min(fault_s, self._observer.next_s, self._check_s)  # at the switches
+            until_s = min(timer_s, look_s)
             if until_s >= LONGEST_S:
                 raise RunError(
                     "the virtual clock has reached its limit of 106 days. Use a smaller --slowdown."
                 )
-            reached = network.run(until_s)
+            reached = network.run(until_s, 0.0 if self._watched else look_s)
             for delivered, flow, token, time_s in self._fabric.transport.take_notices():
                 self._now_s = max(self._now_s, time_s)
                 runner = self._runner_of[flows[flow].source]

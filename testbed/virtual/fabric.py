@@ -18,7 +18,9 @@ class Fabric(Fleet):
         topology, job = setup.topology, setup.job
         wires = setup.links
         seed, limits = setup.options.seed, job.scale.queue_limits(topology)
-        super().__init__(topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits, setup.pools)
+        super().__init__(
+            topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits, setup.pools, setup.threads
+        )
         self.tuning = setup.tuning(wires)
         self.transport = Hosts(self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac)
         clients = {

@@ -19,7 +19,7 @@ static inline picoseconds earlier(picoseconds a, picoseconds b) {
 
 struct event {
     picoseconds time;
-    uint64_t rank; /* 3 bits of kind, 17 of place, 24 of index and 20 of serial */
+    uint64_t rank; /* 3 bits of kind, and at the end 24 of index and 20 of serial */
     void *subject;
 };
 
@@ -28,9 +28,9 @@ static inline struct event event_at(picoseconds time, uint64_t kind, uint64_t in
     return (struct event){time, kind << 61 | index << 20, subject};
 }
 
-/* `place` counts before the index, and `serial` orders the events of one index. */
-static inline struct event event_placed(struct event event, uint64_t place, uint64_t serial) {
-    event.rank |= (place & 0x1ffff) << 44 | (serial & 0xfffff);
+/* `serial` orders the events of one index. */
+static inline struct event event_numbered(struct event event, uint64_t serial) {
+    event.rank |= serial & 0xfffff;
     return event;
 }
 

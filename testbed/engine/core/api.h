@@ -116,10 +116,11 @@ struct wall_counts {
 };
 
 struct network *network_new(uint32_t links, uint32_t switches, picoseconds grain, picoseconds horizon,
-                            uint64_t seed);
+                            picoseconds lookahead, uint64_t seed);
 void network_attach(struct network *network, uint32_t index, uint32_t node, void *p4, uint32_t number);
+void network_complete(struct network *network, uint32_t threads);
 void network_free(struct network *network);
-bool network_run(struct network *network, picoseconds until, uint64_t budget);
+bool network_run(struct network *network, picoseconds until, picoseconds undisturbed, uint64_t budget);
 void network_interrupt(struct network *network);
 void network_inject(struct network *network, uint32_t index, const uint8_t *frame, uint32_t given,
                     uint32_t length, picoseconds time);

@@ -28,7 +28,7 @@ from testbed.base.errors import InputError, RunError, quote
 
 SOURCES = Path(__file__).resolve().parent.parent
 
-_FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-Wall", "-Wextra", "-fno-strict-aliasing")
+_FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-pthread", "-Wall", "-Wextra", "-fno-strict-aliasing")
 _FAST = ("-O2", "-fno-plt", "-fno-semantic-interposition")
 _SANITIZED = ("-O0", "-g", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 

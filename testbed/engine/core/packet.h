@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#define CACHE_LINE_BYTES 64
 #define PACKET_HEADROOM 128 /* bytes that a deparser can add in place: five hops of telemetry */
 #define PACKET_SLACK 8      /* readable bytes after the stored ones, for whole-word loads */
 
@@ -68,7 +69,7 @@ static inline void list_extend(struct packet_list *list, struct packet *packets)
 /* Zero it and set `room` to the bytes that most packets store. Larger ones work, more slowly. */
 struct packet_pool {
     uint32_t room;
-    uint64_t in_use;
+    int64_t in_use, owned; /* packets that it has given out, less those given back; and those in all */
     struct packet *free;
     void **slabs; /* each starts with the address of the one before */
 };
@@ -84,6 +85,12 @@ static inline void *checked_memory(void *memory) {
 
 static inline void *allocate(size_t size) {
     return checked_memory(calloc(1, size));
+}
+
+/* Zeros that share no cache line, and no pair of them, with anything else. */
+static inline void *allocate_lines(size_t size) {
+    size = (size / (2 * CACHE_LINE_BYTES) + 1) * 2 * CACHE_LINE_BYTES;
+    return memset(checked_memory(aligned_alloc(2 * CACHE_LINE_BYTES, size)), 0, size);
 }
 
 /* Gives an array room for `count` items. It may move. */
@@ -102,7 +109,6 @@ static inline void packet_grow(struct packet *packet, uint32_t before, uint32_t 
     packet->capacity = before + room;
 }
 
-#define CACHE_LINE_BYTES 64
 #define HUGE_PAGE_BYTES (2u << 20)
 
 /* Left to itself, gcc finds that these functions have no effect, and removes the calls. */
@@ -114,8 +120,8 @@ HINT void prefetch(const void *start, int lines) {
 }
 
 HINT void packet_prefetch(const struct packet *packet) {
-    prefetch(packet, 1);
-    prefetch(packet->bytes + PACKET_HEADROOM, 1);
+    __builtin_prefetch(packet, 1);
+    __builtin_prefetch((const char *)packet + sizeof *packet + PACKET_HEADROOM, 1);
 }
 
 /* Adds packets that start on cache lines. A busy pool takes huge pages, as misses in the page tables would
@@ -136,7 +142,20 @@ static inline void packet_pool_refill(struct packet_pool *pool) {
         struct packet *packet = (struct packet *)((uint8_t *)slab + at);
         packet->next = pool->free;
         pool->free = packet;
+        pool->owned++;
     }
+}
+
+/* Hands over one free packet. */
+static inline void packet_pool_give(struct packet_pool *from, struct packet_pool *to) {
+    if (!from->free)
+        packet_pool_refill(from);
+    struct packet *packet = from->free;
+    from->free = packet->next;
+    packet->next = to->free;
+    to->free = packet;
+    from->owned--;
+    to->owned++;
 }
 
 /* A frame of `length` bytes. The caller fills data[0 .. stored), and may then lower both counts. */

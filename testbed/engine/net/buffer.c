@@ -20,18 +20,17 @@ void buffer_share(struct network *network, uint32_t index, uint64_t pool_bytes, 
 }
 
 /* Pause frames are no part of a port's packets, and faults spare them: a real switch repeats them. */
-void pause_launch(struct network *network, struct port *port, struct packet *packet, picoseconds end) {
+void pause_launch(struct worker *worker, struct port *port, struct packet *packet, picoseconds end) {
     if (port->captured)
-        link_capture(network, port, packet, end);
-    struct event arrival = event_at(end + port->delay, EVENT_PAUSE, port->index ^ 1, packet);
-    agenda_add(&network->agenda, event_placed(arrival, 0, port->counts.pause_frames++));
+        link_capture(worker->network, port, packet, end);
+    link_carry(worker, port, packet, end + port->delay, EVENT_PAUSE, port->counts.pause_frames++);
 }
 
 /* A pause lasts until its resume, which is a pause for no time. */
-static void send_pause(struct network *network, struct port *port, bool pause, picoseconds now) {
+static void send_pause(struct worker *worker, struct port *port, bool pause, picoseconds now) {
     static const uint8_t addresses[12] = {0x01, 0x80, 0xc2, 0x00, 0x00, 0x01,
                                           0x02, 0x00, 0x00, 0xff, 0xff, 0xff};
-    struct packet *packet = packet_new(&network->pool, PAUSE_BYTES, PAUSE_BYTES);
+    struct packet *packet = packet_new(&worker->pool, PAUSE_BYTES, PAUSE_BYTES);
     memset(packet->data, 0, PAUSE_BYTES);
     memcpy(packet->data, addresses, sizeof addresses);
     write16(packet->data + 12, ETHERTYPE_PAUSE);
@@ -41,20 +40,12 @@ static void send_pause(struct network *network, struct port *port, bool pause, p
     port->counts.pause_time += pause ? 0 : now - port->share->pausing_since;
     port->share->pausing_since = pause ? now : NEVER;
     port->busy_until = later(now, port->busy_until) + time_on_wire(port, PAUSE_BYTES);
-    pause_launch(network, port, packet, port->busy_until);
+    pause_launch(worker, port, packet, port->busy_until);
 }
 
-void pause_arrive(struct network *network, struct port *port, struct packet *packet, picoseconds now) {
-    if (!port->node && !port->endpoint) {
-        network_put_out(network, port, packet, now);
-        return;
-    }
+void pause_obey(struct worker *worker, struct port *port, struct packet *packet) {
     port->paused = read16(packet->data + PAUSE_TIMES_AT);
-    packet_free(&network->pool, packet);
-    if (!port->paused && port->node)
-        queue_resume(network, port, now);
-    else if (!port->paused)
-        network->endpoints->resume(port->endpoint, now);
+    packet_free(&worker->pool, packet);
 }
 
 static int64_t in_pool(int64_t held) {
@@ -70,7 +61,7 @@ static double threshold(const struct port *port) {
     return port->share->alpha * port->node->free_bytes;
 }
 
-bool buffer_admit(struct network *network, struct port *port, const struct packet *packet, picoseconds now) {
+bool buffer_admit(struct worker *worker, struct port *port, const struct packet *packet, picoseconds now) {
     int64_t bytes = packet->queued_bytes;
     const struct queue *queue = &port->queues[packet->priority];
     if (!port->share->headroom_bytes) {
@@ -89,12 +80,11 @@ bool buffer_admit(struct network *network, struct port *port, const struct packe
     else
         return false;
     if (share->pausing_since == NEVER && (share->in_headroom || in_pool(share->held) >= threshold(ingress)))
-        send_pause(network, ingress, true, now);
+        send_pause(worker, ingress, true, now);
     return true;
 }
 
-void buffer_release(struct network *network, struct port *port, const struct packet *packet,
-                    picoseconds now) {
+void buffer_release(struct worker *worker, struct port *port, const struct packet *packet, picoseconds now) {
     int64_t bytes = packet->queued_bytes;
     if (!port->share->headroom_bytes) {
         port->node->free_bytes += bytes;
@@ -109,7 +99,7 @@ void buffer_release(struct network *network, struct port *port, const struct pac
     hold(ingress, of_headroom - bytes);
     if (share->pausing_since != NEVER && !share->in_headroom &&
         (!in_pool(share->held) || in_pool(share->held) + share->gap_bytes <= threshold(ingress)))
-        send_pause(network, ingress, false, now);
+        send_pause(worker, ingress, false, now);
 }
 
 /* Whether a port is paused, with frames that came in by `ingress_port` of its switch. */

@@ -69,6 +69,7 @@ bool link_loses(struct port *port, struct packet *packet) {
 }
 
 void link_set_captured(struct network *network, uint32_t link, bool captured) {
+    network->captured_links += captured - network->ports[2 * link].captured;
     network->ports[2 * link].captured = network->ports[2 * link + 1].captured = captured;
 }
 

@@ -1,39 +1,66 @@
-/* Building a network, its event loop, and taking it down. */
+/* Building a network, reaching into it from outside, and taking it down. */
 #include "network.h"
 
 #include "ip.h"
 
-#define CACHED_EVENTS 1000 /* with fewer than these to come, looking ahead costs more than it saves */
 #define MAX_OUTPUT_BYTES (64 << 20) /* like a full socket, an output that nobody reads drops frames */
 
 struct network *network_new(uint32_t links, uint32_t switches, picoseconds grain, picoseconds horizon,
-                            uint64_t seed) {
-    struct network *network = allocate(sizeof *network);
+                            picoseconds lookahead, uint64_t seed) {
+    struct network *network = allocate_lines(sizeof *network);
     agenda_init(&network->agenda, grain, horizon);
-    network->pool.room = PACKET_ROOM;
+    network->own =
+        (struct worker){network, .pool.room = PACKET_ROOM, .agenda = &network->agenda, .mail_due = NEVER};
+    network->lookahead = later(earlier(lookahead, KEY_SPAN / 4), 1);
+    network->nodes_due = NEVER;
     network->port_count = 2 * links;
     network->node_count = switches;
-    size_t ports_bytes = (2 * links + 1) * sizeof *network->ports;
-    network->ports = memset(checked_memory(aligned_alloc(CACHE_LINE_BYTES, ports_bytes)), 0, ports_bytes);
-    network->nodes = allocate((switches + 1) * sizeof *network->nodes);
-    for (uint32_t index = 0; index < network->port_count; index++) {
-        network->ports[index].index = index;
-        network->ports[index].random = seed << 32 | index;
-    }
+    network->ports = allocate_lines(2 * links * sizeof *network->ports);
+    network->nodes = allocate_lines(switches * sizeof *network->nodes);
+    for (uint32_t index = 0; index < network->port_count; index++)
+        network->ports[index] =
+            (struct port){.index = index, .serve_at = NEVER, .random = seed << 32 | index};
     return network;
 }
 
+/* Attach ports in the order of their indices, and then call network_complete. */
 void network_attach(struct network *network, uint32_t index, uint32_t node, void *p4, uint32_t number) {
-    struct port *port = &network->ports[index];
-    port->node = &network->nodes[node];
+    struct port *port = &network->ports[index], *far = &network->ports[index ^ 1];
+    port->node = far->far_node = &network->nodes[node];
+    port->slot = far->far_slot = port->node->slot_count++;
     port->number = number;
-    network->ports[index ^ 1].far_node = node + 1;
     port->node->p4 = p4;
-    port->node->ports[number] = port;
-    port->node->p4->pool = &network->pool;
 }
 
-static void free_port(struct port *port) {
+void network_complete(struct network *network, uint32_t threads) {
+    for (struct node *node = network->nodes; node < network->nodes + network->node_count; node++) {
+        for (node->leaves = 2; node->leaves < 2 * node->slot_count;)
+            node->leaves *= 2;
+        size_t tree_bytes = 2 * node->leaves * sizeof *node->tree;
+        node->tree = memset(allocate_lines(tree_bytes), 0xff, tree_bytes);
+        node->slots = allocate_lines((node->slot_count + SWITCH_PORTS) * sizeof *node->slots);
+        node->ports = node->slots + node->slot_count;
+        for (int parity = 0; parity < 2; parity++)
+            node->mail[parity] = allocate_lines((node->slot_count + 1) * sizeof *node->mail[parity]);
+    }
+    for (struct port *port = network->ports; port < network->ports + network->port_count; port++)
+        if (port->node)
+            port->node->slots[port->slot] = port->node->ports[port->number] = port;
+    network->crew = threads > 1 ? crew_new(network, threads - 1) : NULL;
+}
+
+static void free_packets(struct network *network, struct packet *first) {
+    for (struct packet_list list = {.first = first}; list.first;)
+        packet_free(&network->own.pool, list_pop(&list));
+}
+
+static void free_port(struct network *network, struct port *port) {
+    if (port->node) {
+        port->node->p4->pool = &network->own.pool;
+        free_packets(network, port->incoming);
+        for (int parity = 0; parity < 2; parity++)
+            free_packets(network, port->node->mail[parity][port->slot]);
+    }
     for (struct queue *queue = port->queues; queue < port->queues + PRIORITIES; queue++)
         for (struct packet *packet; (packet = list_pop(&queue->packets));)
             switch_discard(port->node->p4, packet);
@@ -47,73 +74,27 @@ static void free_port(struct port *port) {
 void network_free(struct network *network) {
     for (struct event event; agenda_take(&network->agenda, NEVER - 1, &event);)
         if (event_kind(&event) <= EVENT_PAUSE)
-            packet_free(&network->pool, event.subject);
-    for (struct packet *packet; (packet = list_pop(&network->outbox));)
-        packet_free(&network->pool, packet);
+            packet_free(&network->own.pool, event.subject);
+    free_packets(network, network->outbox.first);
     for (uint32_t index = 0; index < network->port_count; index++)
-        free_port(&network->ports[index]);
+        free_port(network, &network->ports[index]);
+    for (struct node *node = network->nodes; node < network->nodes + network->node_count; node++) {
+        free(node->tree);
+        free(node->slots);
+        free(node->mail[0]);
+        free(node->mail[1]);
+    }
     for (int kind = 0; kind < LOG_KINDS; kind++)
         free(network->logs[kind].bytes);
     if (network->endpoints)
         network->endpoints->free(network->endpoints);
-    packet_pool_clear(&network->pool);
+    if (network->crew)
+        crew_free(network->crew);
+    packet_pool_clear(&network->own.pool);
     agenda_clear(&network->agenda);
     free(network->ports);
     free(network->nodes);
     free(network);
-}
-
-static void arrive(struct network *network, struct port *port, struct packet *packet, picoseconds now) {
-    if (port->impaired && link_loses(port, packet)) {
-        port->counts.fault_drops++;
-        packet_free(&network->pool, packet);
-        return;
-    }
-    port->counts.rx_packets++;
-    port->counts.rx_bytes += packet->length;
-    if (port->node) {
-        queue_arrive(network, port, packet, now);
-    } else if (port->endpoint) {
-        network->endpoints->receive(port->endpoint, packet, now);
-    } else {
-        network_put_out(network, port, packet, now);
-    }
-}
-
-/* A large fabric's packets and ports do not fit the cache. Each stage asks for what the next will read. */
-HINT void look_ahead(const struct network *network) {
-    const struct event *event = agenda_peek(&network->agenda, 5);
-    if (event && event_kind(event) == EVENT_ARRIVAL) {
-        packet_prefetch(event->subject);
-        prefetch(&network->ports[event_index(event)], 2);
-    } else if (event) {
-        prefetch(event->subject, event_kind(event) == EVENT_SERVE_QUEUE ? 3 : 6);
-    }
-    event = agenda_peek(&network->agenda, 3);
-    if (event && event_kind(event) == EVENT_ARRIVAL)
-        prefetch(network->ports[event_index(event)].node, 1);
-}
-
-/* Runs the events up to `until`, but at most `budget` of them. Returns whether it got there. */
-bool network_run(struct network *network, picoseconds until, uint64_t budget) {
-    network->attention = false;
-    for (struct event event; agenda_take(&network->agenda, until, &event);) {
-        if (network->agenda.wheel_count > CACHED_EVENTS)
-            look_ahead(network);
-        network->reached = event.time;
-        if (event_kind(&event) == EVENT_ARRIVAL)
-            arrive(network, &network->ports[event_index(&event)], event.subject, event.time);
-        else if (event_kind(&event) == EVENT_SERVE_QUEUE)
-            queue_serve(network, event.subject, event.time);
-        else if (event_kind(&event) == EVENT_PAUSE)
-            pause_arrive(network, &network->ports[event_index(&event)], event.subject, event.time);
-        else
-            network->endpoints->wake(network->endpoints, &event);
-        if (network->attention || --budget == 0)
-            return false;
-    }
-    network->reached = later(network->reached, until);
-    return true;
 }
 
 /* Payloads are zeros, so most frames need only their headers stored. */
@@ -124,15 +105,32 @@ static uint32_t bytes_to_store(const uint8_t *frame, uint32_t length) {
     return tail[0] == 0 && memcmp(tail, tail + 1, length - PACKET_ROOM - 1) == 0 ? PACKET_ROOM : length;
 }
 
+/* Frames from outside come in any order. Those of one instant keep theirs, so the time is their lot. */
+static void inject_into_switch(struct network *network, struct port *port, struct packet *packet,
+                               picoseconds end) {
+    struct port *far = &network->ports[port->index ^ 1];
+    packet->time = end + port->delay;
+    packet->tag = link_lot(port, end);
+    bool is_last = far->incoming && port->last_sent->time <= packet->time;
+    struct packet **link = is_last ? &port->last_sent->next : &far->incoming;
+    while (*link && (*link)->time <= packet->time)
+        link = &(*link)->next;
+    if (!(packet->next = *link))
+        port->last_sent = packet;
+    *link = packet;
+    node_schedule_arrival(far, network->own.window.epoch);
+    network->nodes_due = earlier(network->nodes_due, packet->time);
+}
+
 /* A frame leaves an outside port at `time`. Past its first `given` bytes it is zeros. */
 void network_inject(struct network *network, uint32_t index, const uint8_t *frame, uint32_t given,
                     uint32_t length, picoseconds time) {
     struct port *port = &network->ports[index];
-    struct packet *packet = packet_new(&network->pool, bytes_to_store(frame, given), length);
+    struct packet *packet = packet_new(&network->own.pool, bytes_to_store(frame, given), length);
     memcpy(packet->data, frame, packet->stored);
     time = later(time, network->reached);
     if (network->ports[index ^ 1].endpoint && given >= PAUSE_BYTES && read16(frame + 12) == ETHERTYPE_PAUSE) {
-        pause_launch(network, port, packet, time);
+        pause_launch(&network->own, port, packet, time);
         return;
     }
     /* A host that woke late sends what it owes in a burst. Spacing it out again keeps the machine's jitter
@@ -141,7 +139,11 @@ void network_inject(struct network *network, uint32_t index, const uint8_t *fram
         time = later(time, port->busy_until);
         port->busy_until = time + time_on_wire(port, length);
     }
-    link_launch(network, port, packet, time);
+    uint64_t serial = link_count(network, port, packet, time);
+    if (port->far_node)
+        inject_into_switch(network, port, packet, time);
+    else
+        link_carry(&network->own, port, packet, time + port->delay, EVENT_ARRIVAL, serial);
 }
 
 void network_interrupt(struct network *network) {
@@ -153,7 +155,7 @@ picoseconds network_now(const struct network *network) {
 }
 
 uint64_t network_packets_under_way(const struct network *network) {
-    return network->pool.in_use;
+    return network->own.pool.in_use + (network->crew ? crew_packets(network->crew) : 0);
 }
 
 /* With `new_period`, each port's depth_max starts again from 0. */
@@ -176,7 +178,7 @@ void network_log_output(struct network *network, struct packet *packet) {
     } else {
         network->ports[packet->tag ^ 1].counts.queue_drops++;
     }
-    packet_free(&network->pool, packet);
+    packet_free(&network->own.pool, packet);
 }
 
 struct log *network_log(struct network *network, enum log_kind kind) {

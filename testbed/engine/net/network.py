@@ -84,6 +84,7 @@ class PacketNetwork:
         switches: Mapping[str, P4Switch],
         seed: int = 0,
         cpu_ports: Mapping[str, int] | None = None,
+        threads: int = 1,
     ) -> None:
         self.core = binding.core()
         self.wires = dict(wires)
@@ -101,9 +102,9 @@ class PacketNetwork:
         grain_s = _SLOT_BITS / max(rates_bps)
         horizon_s = _JUMBO_BITS / min(rates_bps) + 2 * max((w.delay_s for w in wires.values()), default=0.0)
         links = len(self._ends) // 2
-        self.address = self.core.network_new(
-            links, len(switches), picoseconds(grain_s), picoseconds(horizon_s), seed % 2**64
-        )
+        lookahead_s = min(wire.delay_s for wire in wires.values()) if switches and wires else math.inf
+        times = map(picoseconds, (grain_s, horizon_s, lookahead_s))
+        self.address = self.core.network_new(links, len(switches), *times, seed % 2**64)
         self._counts = ffi().new("struct port_counts[]", 2 * links)
         for link in wires:
             self.set_link(link)
@@ -113,6 +114,7 @@ class PacketNetwork:
         for index, (node, number) in enumerate(self._ends):
             if node in nodes and (index < len(linked) or index % 2 == 0):
                 self.core.network_attach(self.address, index, nodes[node], switches[node].address, number)
+        self.core.network_complete(self.address, threads)
 
     def _link_index(self, link: Link) -> int:
         return self.port_index[link.a, link.a_port] // 2
@@ -127,9 +129,13 @@ class PacketNetwork:
         """The frames in queues and on links."""
         return self.core.network_packets_under_way(self.address)
 
-    def run(self, until_s: float) -> bool:
-        """Advance virtual time. Returns False if it stopped early, perhaps with news for the caller."""
-        reached = self.core.network_run(self.address, picoseconds(until_s), _EVENTS_PER_CALL)
+    def run(self, until_s: float, undisturbed_s: float = 0.0) -> bool:
+        """Advance virtual time. Returns False if it stopped early, perhaps with news for the caller.
+
+        The switches may run ahead to `undisturbed_s`, before which the caller must not read or change them.
+        """
+        times = picoseconds(until_s), picoseconds(undisturbed_s)
+        reached = self.core.network_run(self.address, *times, _EVENTS_PER_CALL)
         if self._captures:
             self.flush_captures()
         return reached

@@ -1,4 +1,4 @@
-/* The queues of the switches' ports, between a program's ingress and its egress. */
+/* A switch's events, and its ports' queues between a program's ingress and its egress. */
 #include "ip.h"
 #include "network.h"
 
@@ -8,7 +8,7 @@
 #define SHORT_WAIT_BYTES 256
 
 /* Runs egress and sends the frame. Returns the copies that egress made, which are still to be queued. */
-static inline struct packet *depart(struct network *network, struct port *port, struct packet *packet,
+static inline struct packet *depart(struct worker *worker, struct port *port, struct packet *packet,
                                     uint32_t depth, picoseconds now) {
     if (packet->priority != CONTROL_PRIORITY) {
         port->counts.served++;
@@ -22,19 +22,19 @@ static inline struct packet *depart(struct network *network, struct port *port, 
         return packet;
     struct packet *copies = packet->next;
     port->counts.ecn_marks += ip_is_marked(packet) && !packet->arrived_marked;
-    link_transmit(network, port, packet, now);
+    link_transmit(worker, port, packet, now);
     return copies;
 }
 
 /* As in simple_switch, egress runs even for a port that leads nowhere. */
-static struct packet *depart_nowhere(struct network *network, struct node *node, struct packet *packet,
+static struct packet *depart_nowhere(struct worker *worker, struct node *node, struct packet *packet,
                                      picoseconds now) {
     packet = node->p4->egress(node->p4, packet, 0, now / 1000);
     if (!packet || !packet->transmit)
         return packet;
     struct packet *copies = packet->next;
     node->p4->counts.unconnected++;
-    packet_free(&network->pool, packet);
+    packet_free(&worker->pool, packet);
     return copies;
 }
 
@@ -44,36 +44,27 @@ static inline uint32_t sendable(const struct port *port) {
 }
 
 /* A limited queue waits for its turn, and does not hold up the others. */
-static void serve_limited_later(struct network *network, struct port *port, picoseconds now) {
+static picoseconds limited_time(const struct port *port) {
     picoseconds time = NEVER;
     for (int priority = 0; priority < PRIORITIES; priority++)
         if (sendable(port) >> priority & 1)
-            time = earlier(time, later(port->limits->of[priority].ready_at, later(now, port->busy_until)));
-    if (time < port->limits->serve_at) {
-        port->limits->serve_at = time;
-        agenda_add(&network->agenda, event_at(time, EVENT_SERVE_QUEUE, port->index, port));
-    }
+            time = earlier(time, port->limits->of[priority].ready_at);
+    return time;
 }
 
-static inline void serve_later(struct network *network, struct port *port, picoseconds now) {
-    if (port->limits) {
-        serve_limited_later(network, port, now);
-    } else if (!port->serving && sendable(port)) {
-        port->serving = true;
-        agenda_add(&network->agenda,
-                   event_at(later(now, port->busy_until), EVENT_SERVE_QUEUE, port->index, port));
-    }
+static inline picoseconds next_turn(const struct port *port, picoseconds now) {
+    picoseconds ready_at = port->limits ? limited_time(port) : sendable(port) ? 0 : NEVER;
+    return later(ready_at, later(now, port->busy_until));
 }
 
-void queue_resume(struct network *network, struct port *port, picoseconds now) {
-    serve_later(network, port, now);
+static inline void serve_later(struct worker *worker, struct port *port, picoseconds now) {
+    picoseconds time = next_turn(port, now);
+    if (time < port->serve_at)
+        node_schedule_serving(port, time, worker->window.epoch);
 }
 
-/* The highest queue whose turn it is, or -1: a later call may have replaced this event. */
+/* The highest queue whose turn it is, or -1. */
 static int limited_turn(struct port *port, picoseconds now) {
-    if (now != port->limits->serve_at)
-        return -1;
-    port->limits->serve_at = NEVER;
     int priority = PRIORITIES - 1;
     while (priority >= 0 && (!(sendable(port) >> priority & 1) || port->limits->of[priority].ready_at > now))
         priority--;
@@ -91,31 +82,31 @@ static inline bool is_pooled(const struct port *port, const struct packet *packe
 }
 
 /* An empty queue takes a frame of any size. */
-static inline bool admit(struct network *network, struct port *port, const struct packet *packet,
+static inline bool admit(struct worker *worker, struct port *port, const struct packet *packet,
                          picoseconds now) {
     const struct queue *queue = &port->queues[packet->priority];
     uint32_t depth = port->limits ? port->limits->of[packet->priority].packets : ANY_DEPTH;
     if (queue->depth >= depth)
         return false;
     if (is_pooled(port, packet))
-        return buffer_admit(network, port, packet, now);
+        return buffer_admit(worker, port, packet, now);
     return depth != ANY_DEPTH || !queue->depth || queue->bytes + packet->queued_bytes <= port->buffer_bytes;
 }
 
-static inline struct packet *enqueue(struct network *network, struct node *node, struct packet *packet,
+static inline struct packet *enqueue(struct worker *worker, struct node *node, struct packet *packet,
                                      picoseconds now) {
     struct port *port = packet->port < SWITCH_PORTS ? node->ports[packet->port] : NULL;
     packet->enqueue_ns = now / 1000;
     packet->enqueue_depth = 0;
     if (!port || packet->priority >= PRIORITIES)
-        return depart_nowhere(network, node, packet, now);
+        return depart_nowhere(worker, node, packet, now);
     bool is_next =
         packet->priority == CONTROL_PRIORITY
             ? !(port->occupied >> CONTROL_PRIORITY) && is_free_within(port, CONTROL_WAIT_BYTES, now)
             : !port->occupied && !port->paused && is_free_within(port, SHORT_WAIT_BYTES, now);
     if (is_next && !port->limits)
-        return depart(network, port, packet, 0, now);
-    if (!admit(network, port, packet, now)) {
+        return depart(worker, port, packet, 0, now);
+    if (!admit(worker, port, packet, now)) {
         port->counts.queue_drops++;
         switch_discard(node->p4, packet);
         return NULL;
@@ -125,18 +116,19 @@ static inline struct packet *enqueue(struct network *network, struct node *node,
     queue->bytes += packet->queued_bytes;
     list_push(&queue->packets, packet);
     port->occupied |= 1 << packet->priority;
-    serve_later(network, port, now);
+    serve_later(worker, port, now);
     return NULL;
 }
 
-static void enqueue_all(struct network *network, struct node *node, struct packet *packets, picoseconds now) {
+static __attribute__((noinline)) void enqueue_all(struct worker *worker, struct node *node,
+                                                  struct packet *packets, picoseconds now) {
     struct packet_list waiting = {0};
     list_extend(&waiting, packets);
     while (waiting.first)
-        list_extend(&waiting, enqueue(network, node, list_pop(&waiting), now));
+        list_extend(&waiting, enqueue(worker, node, list_pop(&waiting), now));
 }
 
-static inline struct packet *dequeue(struct network *network, struct port *port, int priority,
+static inline struct packet *dequeue(struct worker *worker, struct port *port, int priority,
                                      picoseconds now) {
     struct queue *queue = &port->queues[priority];
     struct packet *packet = list_pop(&queue->packets);
@@ -149,30 +141,77 @@ static inline struct packet *dequeue(struct network *network, struct port *port,
         prefetch(queue->packets.first->phv, 3);
     }
     if (is_pooled(port, packet))
-        buffer_release(network, port, packet, now);
-    return depart(network, port, packet, queue->depth, now);
+        buffer_release(worker, port, packet, now);
+    return depart(worker, port, packet, queue->depth, now);
 }
 
-/* Since this event was made, a pause may have come, or control frames may have taken the link. */
-__attribute__((flatten)) void queue_serve(struct network *network, struct port *port, picoseconds now) {
+/* Since its turn was set, a pause may have come, or control frames may have taken the link. */
+static inline struct packet *serve(struct worker *worker, struct port *port, picoseconds now) {
     int priority = -1;
-    port->serving = false;
     if (port->limits)
         priority = limited_turn(port, now);
     else if (sendable(port) && is_free_within(port, SHORT_WAIT_BYTES, now))
         priority = 31 - __builtin_clz(sendable(port));
-    struct packet *copies = priority < 0 ? NULL : dequeue(network, port, priority, now);
-    serve_later(network, port, now);
-    enqueue_all(network, port->node, copies, now);
+    struct packet *copies = priority < 0 ? NULL : dequeue(worker, port, priority, now);
+    node_schedule_serving(port, next_turn(port, now), worker->window.epoch);
+    return copies;
 }
 
-__attribute__((flatten)) void queue_arrive(struct network *network, struct port *port, struct packet *packet,
-                                           picoseconds now) {
+/* Both return the packets that are still to be queued. */
+static inline struct packet *arrive(struct worker *worker, struct port *port, picoseconds now) {
+    struct packet *packet = port->incoming;
+    if ((port->incoming = packet->next))
+        packet_prefetch(__atomic_load_n(&port->incoming->next, __ATOMIC_RELAXED));
+    node_schedule_arrival(port, worker->window.epoch);
+    if (packet->tag / LOTS == EVENT_PAUSE) {
+        pause_obey(worker, port, packet);
+        serve_later(worker, port, now);
+        return NULL;
+    }
+    if (!link_delivers(worker, port, packet))
+        return NULL;
+    packet->tag = 0;
     packet->arrived_marked = ip_is_marked(packet);
     packet->ingress_port = port->number;
     packet->next = NULL;
-    struct p4switch *p4 = port->node->p4;
-    enqueue_all(network, port->node, p4->ingress(p4, packet, port->number, now / 1000), now);
+    packet = port->node->p4->ingress(port->node->p4, packet, port->number, now / 1000);
+    return packet && !packet->next ? enqueue(worker, port->node, packet, now) : packet;
+}
+
+static void fetch_mail(struct worker *worker, struct node *node, struct packet **mail) {
+    for (uint32_t slot = 0; slot < node->slot_count; slot++)
+        if (mail[slot]) {
+            packet_prefetch(mail[slot]);
+            prefetch(node->slots[slot], 4);
+        }
+    for (uint32_t slot = 0; slot < node->slot_count; slot++)
+        if (mail[slot]) {
+            node->slots[slot]->incoming = mail[slot];
+            packet_prefetch(__atomic_load_n(&mail[slot]->next, __ATOMIC_RELAXED));
+            node_schedule_arrival(node->slots[slot], worker->window.epoch);
+            mail[slot] = NULL;
+        }
+    mail[node->slot_count] = NULL;
+}
+
+__attribute__((flatten)) void nodes_run(struct worker *worker, struct node *node, const struct node *end) {
+    const struct window window = worker->window;
+    uint64_t bound = (later(window.before, window.epoch) - window.epoch) << KEY_TIME_SHIFT, key;
+    for (; node < end; node++) {
+        struct packet **mail = node->mail[window.parity ^ 1];
+        if (mail[node->slot_count])
+            fetch_mail(worker, node, mail);
+        for (; (key = node->tree[1]) < bound; worker->events++) {
+            struct port *port = node->slots[key % SWITCH_PORTS];
+            picoseconds now = window.epoch + (key >> KEY_TIME_SHIFT);
+            node->p4->pool = &worker->pool;
+            bool serves = key & EVENT_SERVE_QUEUE * LOTS * SWITCH_PORTS;
+            struct packet *rest = serves ? serve(worker, port, now) : arrive(worker, port, now);
+            if (rest)
+                enqueue_all(worker, node, rest, now);
+        }
+        worker->next_key = earlier(worker->next_key, key);
+    }
 }
 
 /* Lets one of a port's queues hold so many packets, and send one every `gap`. */
@@ -181,7 +220,6 @@ void queue_limit(struct network *network, uint32_t index, uint32_t priority, pic
     struct port *port = &network->ports[index];
     if (!port->limits) {
         port->limits = allocate(sizeof *port->limits);
-        port->limits->serve_at = NEVER;
         for (int each = 0; each < PRIORITIES; each++)
             port->limits->of[each].packets = ANY_DEPTH;
     }

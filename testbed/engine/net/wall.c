@@ -147,7 +147,7 @@ static void send_batch(struct wall *wall, struct outlet *outlet) {
     wall->counts.frames += count;
     for (int at = 0; at < count; at++) {
         wall->counts.lateness_sum_ns += now_ns - earlier(now_ns, packets[at]->time / 1000);
-        packet_free(&wall->network->pool, packets[at]);
+        packet_free(&wall->network->own.pool, packets[at]);
     }
 }
 
@@ -172,11 +172,11 @@ static uint64_t pass(struct wall *wall) {
     uint64_t real_ns = clock_ns(CLOCK_REALTIME);
     for (struct outlet *outlet = wall->outlets; outlet < wall->outlets + wall->outlet_count; outlet++)
         receive(wall, outlet, now, real_ns);
-    bool finished = network_run(network, now, EVENTS_PER_PASS);
+    bool finished = network_run(network, now, 0, EVENTS_PER_PASS);
     send_outbox(wall);
     if (!finished)
         return wall->last_pass_ns = 0;
-    picoseconds next = earlier(agenda_next_time(&network->agenda), now + LONGEST_REST);
+    picoseconds next = earlier(network_next_time(network), now + LONGEST_REST);
     return wall->origin_ns + next / 1000 + 1;
 }
 

@@ -25,7 +25,7 @@ struct p4switch {
      * enqueue_depth (the packets that it found there) must be as they were when it was queued. At most one
      * packet of the result has `transmit` set, and it comes first. */
     struct packet *(*egress)(struct p4switch *, struct packet *, uint32_t depth, uint64_t now_ns);
-    struct packet_pool *pool; /* the network sets it, before the first packet */
+    struct packet_pool *pool; /* the network sets it, before each packet */
     struct switch_counts counts;
 };
 

@@ -71,7 +71,7 @@ struct packet *frame_build(struct flow *flow, const struct frame *frame) {
 
 void frame_send_control(struct flow *flow, const struct frame *frame, picoseconds now) {
     struct nic *nic = is_for_receiver(frame->opcode) ? flow->source : flow->destination;
-    link_transmit(flow->hosts->network, nic->port, frame_build(flow, frame), now);
+    link_transmit(&flow->hosts->network->own, nic->port, frame_build(flow, frame), now);
 }
 
 bool frame_identify(const struct transport *transport, const struct datagram *datagram, uint32_t *number,

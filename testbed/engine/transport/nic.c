@@ -99,7 +99,7 @@ static void send_packet(struct nic *nic, struct flow *flow, picoseconds now) {
     struct packet *packet = nic->hosts->transport->sender->next_packet(flow, start);
     flow->paced_from = due + gap > start ? due : start;
     flow->paced_bytes = packet->length;
-    link_transmit(nic->hosts->network, nic->port, packet, start);
+    link_transmit(&nic->hosts->network->own, nic->port, packet, start);
     renew_timers(flow, now);
     if (is_due(flow, now))
         join_ready(nic, flow);
@@ -187,5 +187,5 @@ static enum reception dispatch(struct nic *nic, struct packet *packet, picosecon
 void nic_receive(void *endpoint, struct packet *packet, picoseconds now) {
     struct nic *nic = endpoint;
     nic->hosts->counts.frames[dispatch(nic, packet, now)]++;
-    packet_free(&nic->hosts->network->pool, packet);
+    packet_free(&nic->hosts->network->own.pool, packet);
 }

@@ -27,7 +27,7 @@ struct datagram udp_build(struct flow *flow, const struct addresses *addresses, 
     uint32_t own = addresses->source_port;
     uint32_t port = path ? FIRST_PORT + scramble(own << 16 | path) % (65536 - FIRST_PORT) : own;
     uint32_t length = HEADERS_BYTES + stored + zeros;
-    struct packet *packet = packet_new(&flow->hosts->network->pool, HEADERS_BYTES + stored, length);
+    struct packet *packet = packet_new(&flow->hosts->network->own.pool, HEADERS_BYTES + stored, length);
     uint8_t *ip = packet->data + ETHERNET_BYTES, *udp = ip + IPV4_BYTES;
     memcpy(packet->data, addresses->destination_mac, 6);
     memcpy(packet->data + 6, addresses->source_mac, 6);

@@ -47,10 +47,11 @@ class Fleet:
         clock: Callable[[], int],
         limits: Iterable[QueueLimit] = (),
         pools: Mapping[str, Pool] | None = None,
+        threads: int = 1,
     ) -> None:
         self.switches = {switch.name: P4Switch(seed=seed << 32 | switch.id) for switch in topology.switches}
         ports = {switch.name: switch.cpu_port for switch in topology.switches if switch.cpu_port is not None}
-        self.network = PacketNetwork(wires, self.switches, seed, ports)
+        self.network = PacketNetwork(wires, self.switches, seed, ports, threads)
         for limit in limits:
             self.network.limit_queue(limit)
         for name, pool in (pools or {}).items():
