@@ -27,7 +27,7 @@ from testbed.topology.graph import Link, Topology
 
 Progress = Callable[[float], None]  # takes the share of the job that is done
 _MOST_COSTED_FAULTS = 8
-_MOST_USEFUL_THREADS = 6  # hosts do a sixth of the work or more
+MOST_USEFUL_THREADS = 6  # hosts do a sixth of the work or more
 
 
 def _some_time(text: str) -> float:
@@ -94,7 +94,7 @@ class Setup:
     def threads(self) -> int:
         """Of a run in virtual time. The hosts have one, and each other needs a switch."""
         most = 1 if self.options.pcap else 1 + len(self.topology.switches)
-        return min(self.options.threads or min(len(os.sched_getaffinity(0)), _MOST_USEFUL_THREADS), most)
+        return min(self.options.threads or min(len(os.sched_getaffinity(0)), MOST_USEFUL_THREADS), most)
 
     def tuning(self, wires: Mapping[Link, EmulatedLink]) -> Tuning:
         """The transport's parameters, on these links."""

@@ -18,7 +18,7 @@ from testbed.runfolder.run import Run
 
 _CONTENT = " (content)"
 _FAIR_OVERRUN = 1.02
-_WITHOUT_EFFECT = ("seed", "twin", "watch", "pcap", "hook_limit")
+_WITHOUT_EFFECT = ("seed", "twin", "watch", "pcap", "hook_limit", "threads")
 
 
 @dataclass(frozen=True)

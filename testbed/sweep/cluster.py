@@ -99,7 +99,7 @@ def work(settings: Settings, copies: inputs.Record, version: str) -> tuple[str |
         folder = Path(scratch, "run")
         lifeline, held = os.pipe()
         try:
-            error = process.run(settings, folder, lifeline, copies)
+            error = process.run(settings, folder, lifeline, copies=copies)
         finally:
             os.close(lifeline)
             os.close(held)

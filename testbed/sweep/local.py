@@ -6,6 +6,7 @@ import os
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+from testbed.driver.setup import MOST_USEFUL_THREADS
 from testbed.sweep import process
 from testbed.sweep.folder import Task
 
@@ -18,13 +19,14 @@ def cores() -> int:
 def run(tasks: Sequence[Task], jobs: int) -> Generator[tuple[Task, str | None]]:
     """Each task as it ends, with the reason if it failed. Closing this early interrupts those under way."""
     for clock, workers in (("virtual", jobs), ("wall", 1)):
+        own = [task for task in tasks if task.settings.run.clock == clock]
+        threads = min(max(cores() // max(min(workers, len(own)), 1), 1), MOST_USEFUL_THREADS)
         lifeline, held = os.pipe()
         pool = ThreadPoolExecutor(workers)
         try:
             futures = {
-                pool.submit(process.run, task.settings, task.folder.absolute(), lifeline): task
-                for task in tasks
-                if task.settings.run.clock == clock
+                pool.submit(process.run, task.settings, task.folder.absolute(), lifeline, threads): task
+                for task in own
             }
             for future in as_completed(futures):
                 yield futures[future], future.result()

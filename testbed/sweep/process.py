@@ -20,11 +20,11 @@ _ENTRY = "import sys; del sys.path[0]; from testbed.cli.task import main; sys.ex
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-def run(settings: Settings, folder: Path, lifeline: int, copies: inputs.Record | None = None) -> str | None:
+def run(settings: Settings, folder: Path, lifeline: int, threads: int = 1, copies: inputs.Record | None = None) -> str | None:
     """Run into `folder`, from `copies` of the files if there are some, and give the reason if that failed.
 
     `lifeline` is a pipe's reading end. The run is interrupted when the other end closes, as it does when its
-    owner is killed.
+    owner is killed. `threads` is its share of the machine, unless the settings name a number.
     """
     # A wall-clock run is timed by the machine, so it has the machine to itself.
     turn = fcntl.LOCK_EX if settings.run.clock == "wall" else fcntl.LOCK_SH
@@ -33,6 +33,7 @@ def run(settings: Settings, folder: Path, lifeline: int, copies: inputs.Record |
         tempfile.TemporaryDirectory(prefix="testbed-") as scratch,
     ):
         fcntl.flock(lock, turn)
+        settings = settings.replace(threads=settings.run.threads or threads)
         experiment = Path(scratch, "experiment.yaml")
         experiment.write_text((settings.originals() if copies else settings).to_yaml(), encoding="utf-8")
         if copies:

@@ -21,6 +21,9 @@ class Fabric(Fleet):
         super().__init__(
             topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits, setup.pools, setup.threads
         )
+        for name, given in setup.programs.switches.items():
+            if not setup.programs.controller:  # which may read any
+                self.switches[name].counted = frozenset(each.name for each in given.watched)
         self.tuning = setup.tuning(wires)
         self.transport = Hosts(self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac)
         clients = {

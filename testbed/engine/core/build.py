@@ -1,7 +1,7 @@
 """Compiles the engine's C into shared libraries, once for each content, and loads them.
 
-TESTBED_SANITIZE=1 builds with the address and undefined-behaviour sanitizers. Python must then have
-preloaded libasan.
+TESTBED_SANITIZE names the sanitizers to build with, as -fsanitize does. Python must have preloaded their
+library.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ SOURCES = Path(__file__).resolve().parent.parent
 
 _FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-pthread", "-Wall", "-Wextra", "-fno-strict-aliasing")
 _FAST = ("-O2", "-fno-plt", "-fno-semantic-interposition")
-_SANITIZED = ("-O0", "-g", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_SANITIZED = ("-O0", "-g", "-Werror", "-fno-sanitize-recover=all")
 
 
 def compiler() -> list[str]:
@@ -52,7 +52,8 @@ def compiler() -> list[str]:
 def library(name: str, sources: Iterable[Path] = (), text: str = "") -> Path:
     """The shared library made of these C files and this C text, which is kept beside it for reading."""
     files = sorted(sources)
-    mode = _SANITIZED if os.environ.get("TESTBED_SANITIZE") == "1" else _FAST
+    sanitizers = os.environ.get("TESTBED_SANITIZE")
+    mode = (*_SANITIZED, f"-fsanitize={sanitizers}") if sanitizers else _FAST
     command = [*compiler(), *_FLAGS, *mode]
     contents = [(file.name, file.read_bytes()) for file in (*files, *sorted(SOURCES.rglob("*.h")))]
     key = command, _identity(command[0]), text, contents

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import graphlib
 import math
@@ -96,6 +97,7 @@ class PacketNetwork:
         self._ends = [*linked, *(end for end in (cpu_ports or {}).items() for _ in range(2))]
         self._entrances = {end: index for index, end in enumerate(self._ends)}
         self._captures: dict[int, Path] = {}
+        self._unwritten: list[tuple[int, int, int, bytes]] = []
         self._captured_bytes = self._cut_frames = 0
 
         rates_bps = [wire.rate_bps for wire in wires.values()] or [1.0]
@@ -137,7 +139,7 @@ class PacketNetwork:
         times = picoseconds(until_s), picoseconds(undisturbed_s)
         reached = self.core.network_run(self.address, *times, _EVENTS_PER_CALL)
         if self._captures:
-            self.flush_captures()
+            self.flush_captures(self.core.network_now(self.address))
         return reached
 
     def set_link(self, link: Link, up: bool = True, rate_share: float = 1.0, loss: float = 0.0) -> None:
@@ -210,14 +212,19 @@ class PacketNetwork:
         with self.lock:
             self.core.link_set_captured(self.address, self._link_index(link), True)
 
-    def flush_captures(self) -> None:
-        """Write the frames that wait in memory."""
+    def flush_captures(self, until: float = math.inf) -> None:
+        """Write the frames that wait in memory, in order, up to a picosecond before which no more can come."""
+        taken = records(self.take_log(self.core.LOG_CAPTURE))
+        self._unwritten += ((record.time, record.index, record.value, frame) for record, frame in taken)
+        self._unwritten.sort(key=lambda each: each[0])
+        ready = bisect.bisect(self._unwritten, until, key=lambda each: each[0])
         by_link: dict[int, list[bytes]] = {}
-        for record, frame in records(self.take_log(self.core.LOG_CAPTURE)):
+        for time, link, length, frame in self._unwritten[:ready]:
             self._captured_bytes += len(frame)
-            self._cut_frames += len(frame) < record.value
-            header = struct.pack("=4I", *divmod(record.time // 1000, 10**9), len(frame), record.value)
-            by_link.setdefault(record.index, []).extend((header, frame))
+            self._cut_frames += len(frame) < length
+            header = struct.pack("=4I", *divmod(time // 1000, 10**9), len(frame), length)
+            by_link.setdefault(link, []).extend((header, frame))
+        del self._unwritten[:ready]
         for link, pieces in by_link.items():
             _append(self._captures[link], b"".join(pieces), "ab")
         if self._captured_bytes > _MOST_CAPTURED_BYTES and by_link:

@@ -19,7 +19,7 @@ from testbed.engine.switch.arrays import CounterArray, Guard, MeterArray, Refuse
 from testbed.engine.switch.tables import ActionProfile, MatchTable
 from testbed.engine.switch.trace import TraceEvent, decode_trace
 from testbed.p4.cgen import Program
-from testbed.p4.cgen.translate import Translation, translate
+from testbed.p4.cgen.translate import Translation, counting_only, translate
 from testbed.p4.ir.model import words_for
 
 T = TypeVar("T")
@@ -68,6 +68,7 @@ class P4Switch:
     def __init__(self, program: Program | None = None, *, seed: int = 0, trace: bool = False) -> None:
         self.lock: AbstractContextManager[Any] = nullcontext()  # a driver with a packet thread replaces it
         self.program: Program | None = None
+        self.counted: frozenset[str] | None = None  # set before `load`: the only counters that will be read
         self._c = binding.core()
         self.address: CData = self._c.device_new(seed % 2**64)  # of its struct p4switch, for its whole life
         self._tracing = trace
@@ -81,6 +82,7 @@ class P4Switch:
 
     def load(self, program: Program) -> None:
         """Replaces the program and all its state. Multicast groups and mirror sessions stay."""
+        program = program if self.counted is None else counting_only(program, self.counted)
         translation, compiled = _compiled(program, self._tracing)
         state = self._c.state_new(compiled)
         if not state:

@@ -117,6 +117,8 @@ class Statements:
         values, unit = self._values, self._unit
         match statement.op, statement.operands:
             case "count", (counter, index):
+                if counter.name in unit.program.uncounted:
+                    return self._indexed(counter, index, [])
                 count = f"count_packet(&{unit.member('counter', counter.name)}[index], &phv->head);"
                 return self._indexed(counter, index, [count])
             case "execute_meter", (meter, index, target):

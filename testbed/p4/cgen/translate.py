@@ -75,6 +75,12 @@ def translate(program: Program, tracing: bool) -> Translation:
     )
 
 
+@functools.lru_cache(maxsize=64)
+def counting_only(program: Program, counted: frozenset[str]) -> Program:
+    """The program for a run that reads no other array of counters. It still checks their indices."""
+    return replace(program, uncounted=frozenset(program.counters.keys() - counted))
+
+
 def _functions(program: Program, tracing: bool, known: Usage) -> Unit:
     unit = Unit(program, tracing, known)
     unit.check("endless loop", _ENDLESS_PASSES)

@@ -216,3 +216,4 @@ class Program:
     registers: Mapping[str, Register]
     value_sets: Mapping[str, ValueSet]
     digests: Mapping[str, Digest]
+    uncounted: frozenset[str] = frozenset()  # counters that nobody will read

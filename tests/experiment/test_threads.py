@@ -1,0 +1,68 @@
+"""A virtual run gives the same files on any number of threads, and with any counters left out."""
+
+import itertools
+import json
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.sanitizers import sanitizer_environment
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TREE = {"topo": "fattree", "model": "alltoall", "size": "2MiB", "seed": 7}
+FAULTS = ["loss:edge1-agg1:2%", "flap:agg2:10us@20%..70%", "rate:edge2-agg1:25%@10%"]
+CASES = {
+    "faults": {**TREE, "fault": FAULTS, "detect_delay": "5us"},
+    "at a step": {**TREE, "iterations": 2, "fault": "down:core1@iteration 2"},
+    "pfc": {**TREE, "model": "incast", "size": "4MiB", "pfc": True, "cc": "none"},
+    "uet": {**TREE, "model": "incast", "transport": "uet", "cc": "nscc+credits", "fault": FAULTS[2:]},
+    "python": {**TREE, "cc": EXAMPLES / "delay_cc.py", "telemetry": "tx"},
+}
+
+
+def files_of(folder):
+    """Without what names the command or times it."""
+    files = {path.name: path.read_bytes() for path in folder.glob("*.csv")}
+    summary = json.loads((folder / "summary.json").read_text())
+    return files | {key: summary[key] for key in summary.keys() - {"wall_s", "command", "settings"}}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_one_two_and_three_threads_give_the_same_bytes(virtual, case):
+    one, two, three = (files_of(virtual(**CASES[case], threads=count).folder) for count in (1, 2, 3))
+    assert one == two == three
+    busy = {"faults": one["drops"]["fault"], "pfc": one["pauses"], "uet": one["trims"]}
+    assert busy.get(case, one["packet_hops"]) > 0 and "ports.csv" in one
+
+
+def test_clones_and_users_headers_do_not_depend_on_the_threads(virtual):
+    one, three = (virtual(EXAMPLES / "switch_feedback.yaml", threads=count).folder for count in (1, 3))
+    assert files_of(one) == files_of(three)
+
+
+def test_the_threads_are_clean_under_the_thread_sanitizer():
+    command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", __file__, "-k", "same_bytes"]
+    done = subprocess.run(command, env=sanitizer_environment("thread"), capture_output=True, text=True)
+    if "unexpected memory mapping" in done.stderr:
+        pytest.skip("this gcc's thread sanitizer does not work with this kernel's address randomisation")
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
+
+
+def test_a_counter_that_is_read_counts_and_changes_nothing_else(virtual):
+    plain, read = virtual(**TREE), virtual(**TREE, telemetry="tx")
+    assert files_of(plain.folder)["ports.csv"] == files_of(read.folder)["ports.csv"]
+    print(read.folder, [p.name for p in read.folder.iterdir()])
+    assert 0
+
+
+def test_a_capture_is_in_the_order_of_time(virtual):
+    data = (virtual(**TREE, pcap="edge1-agg1").folder / "pcap" / "edge1-agg1.pcap").read_bytes()
+    times, at = [], 24
+    while at < len(data):
+        seconds, nanoseconds, stored = struct.unpack_from("=3I", data, at)
+        times.append((seconds, nanoseconds))
+        at += 16 + stored
+    assert len(times) > 500 and all(a <= b for a, b in itertools.pairwise(times))
