@@ -20,7 +20,9 @@ _ENTRY = "import sys; del sys.path[0]; from testbed.cli.task import main; sys.ex
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-def run(settings: Settings, folder: Path, lifeline: int, threads: int = 1, copies: inputs.Record | None = None) -> str | None:
+def run(
+    settings: Settings, folder: Path, lifeline: int, threads: int = 1, copies: inputs.Record | None = None
+) -> str | None:
     """Run into `folder`, from `copies` of the files if there are some, and give the reason if that failed.
 
     `lifeline` is a pipe's reading end. The run is interrupted when the other end closes, as it does when its

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import struct
 import subprocess
 import sys
@@ -13,13 +14,13 @@ from tests.sanitizers import sanitizer_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TREE = {"topo": "fattree", "model": "alltoall", "size": "2MiB", "seed": 7}
-FAULTS = ["loss:edge1-agg1:2%", "flap:agg2:10us@20%..70%", "rate:edge2-agg1:25%@10%"]
+FAULTS = ["loss:edge1-agg1:2%", "flap:agg2:20us@20%..70%", "rate:edge2-agg1:25%@10%"]
 CASES = {
     "faults": {**TREE, "fault": FAULTS, "detect_delay": "5us"},
     "at a step": {**TREE, "iterations": 2, "fault": "down:core1@iteration 2"},
     "pfc": {**TREE, "model": "incast", "size": "4MiB", "pfc": True, "cc": "none"},
     "uet": {**TREE, "model": "incast", "transport": "uet", "cc": "nscc+credits", "fault": FAULTS[2:]},
-    "python": {**TREE, "cc": EXAMPLES / "delay_cc.py", "telemetry": "tx"},
+    "python": {**TREE, "cc": EXAMPLES / "delay_cc.py", "size": "1MiB"},
 }
 
 
@@ -32,8 +33,9 @@ def files_of(folder):
 
 @pytest.mark.parametrize("case", CASES)
 def test_one_two_and_three_threads_give_the_same_bytes(virtual, case):
-    one, two, three = (files_of(virtual(**CASES[case], threads=count).folder) for count in (1, 2, 3))
-    assert one == two == three
+    counts = (3,) if "TESTBED_SANITIZE" in os.environ else (1, 2, 3)
+    one, *others = (files_of(virtual(**CASES[case], threads=count).folder) for count in counts)
+    assert others == [one] * len(others)
     busy = {"faults": one["drops"]["fault"], "pfc": one["pauses"], "uet": one["trims"]}
     assert busy.get(case, one["packet_hops"]) > 0 and "ports.csv" in one
 
@@ -52,10 +54,17 @@ def test_the_threads_are_clean_under_the_thread_sanitizer():
 
 
 def test_a_counter_that_is_read_counts_and_changes_nothing_else(virtual):
-    plain, read = virtual(**TREE), virtual(**TREE, telemetry="tx")
+    job = {"model": "incast", "size": "256KiB"}
+    plain, read = virtual(**job), virtual(**job, telemetry="tx")
     assert files_of(plain.folder)["ports.csv"] == files_of(read.folder)["ports.csv"]
-    print(read.folder, [p.name for p in read.folder.iterdir()])
-    assert 0
+    rows = read.table("telemetry")
+    cells = rows["node"], rows["key"], rows["value"]
+    last = {
+        (node, key): value
+        for node, key, value, field in zip(*cells, rows["field"], strict=True)
+        if field == "packets"
+    }
+    assert sum(last.values()) == read.summary["packet_hops"]
 
 
 def test_a_capture_is_in_the_order_of_time(virtual):

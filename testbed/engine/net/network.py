@@ -213,7 +213,7 @@ class PacketNetwork:
             self.core.link_set_captured(self.address, self._link_index(link), True)
 
     def flush_captures(self, until: float = math.inf) -> None:
-        """Write the frames that wait in memory, in order, up to a picosecond before which no more can come."""
+        """Write the frames that wait in memory, in order, up to a picosecond before which none can come."""
         taken = records(self.take_log(self.core.LOG_CAPTURE))
         self._unwritten += ((record.time, record.index, record.value, frame) for record, frame in taken)
         self._unwritten.sort(key=lambda each: each[0])

@@ -170,7 +170,8 @@ static inline struct packet *arrive(struct worker *worker, struct port *port, pi
     }
     if (!link_delivers(worker, port, packet))
         return NULL;
-    packet->tag = ip_is_marked(packet) | port->number << 1; /* and so its first two bit fields, in one store */
+    packet->tag = ip_is_marked(packet) | port->number
+                                             << 1; /* and so its first two bit fields, in one store */
     packet->next = NULL;
     packet = port->node->p4->ingress(port->node->p4, packet, port->number, now / 1000);
     return packet && !packet->next ? enqueue(worker, port->node, packet, now) : packet;

@@ -142,7 +142,7 @@ static void run_timers(struct flow *flow, picoseconds now) {
 }
 
 /* An event of a flow counts for nothing once an earlier one has replaced it, or the flow has closed. */
-void nic_wake(struct endpoints *hosts, const struct event *event) {
+__attribute__((flatten)) void nic_wake(struct endpoints *hosts, const struct event *event) {
     if (event_kind(event) == EVENT_SERVE_NIC) {
         serve(event->subject, event->time);
         return;

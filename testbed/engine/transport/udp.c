@@ -38,11 +38,20 @@ struct datagram udp_build(struct flow *flow, const struct addresses *addresses, 
     return (struct datagram){packet, HEADERS_BYTES, .end = length};
 }
 
-static uint32_t sum_of_words(const uint8_t *bytes, uint32_t count) {
-    uint32_t sum = count & 1 ? bytes[count - 1] << 8 : 0;
-    for (uint32_t at = 0; at + 1 < count; at += 2)
-        sum += read16(bytes + at);
+/* In the machine's byte order, which changes neither a sum of all ones nor its absence (RFC 1071). */
+static inline uint64_t sum_of_words(const uint8_t *bytes, uint32_t count) {
+    uint64_t sum = 0;
+    uint32_t word, at = 0;
+#pragma GCC unroll 5
+    for (; at + 4 <= count; at += 4)
+        sum += *(uint32_t *)memcpy(&word, bytes + at, 4);
+    for (; at < count; at++)
+        sum += bytes[at] << at % 2 * 8;
     return sum;
+}
+
+static inline bool is_all_ones(uint64_t sum) {
+    return sum % 0xffff == 0;
 }
 
 enum reception udp_check(struct datagram *datagram, uint16_t port) {
@@ -57,7 +66,7 @@ enum reception udp_check(struct datagram *datagram, uint16_t port) {
     if (header < IPV4_BYTES || !packet_has(packet, start + UDP_BYTES))
         return DAMAGED;
     const uint8_t *ip = packet->data + ETHERNET_BYTES, *udp = ip + header;
-    if (checksum_fold(sum_of_words(ip, header)) != 0xffff)
+    if (!is_all_ones(sum_of_words(ip, IPV4_BYTES) + sum_of_words(ip + IPV4_BYTES, header - IPV4_BYTES)))
         return BAD_CHECKSUM;
     if (ip[9] != PROTOCOL_UDP || read16(udp + 2) != port)
         return FOREIGN;
@@ -74,8 +83,8 @@ enum reception udp_check(struct datagram *datagram, uint16_t port) {
         return ACCEPTED;
     /* What is not stored is zeros, and adds nothing. */
     uint32_t stored = earlier(udp_bytes, packet->stored - start);
-    uint32_t sum = sum_of_words(ip + 12, 8) + PROTOCOL_UDP + udp_bytes + sum_of_words(udp, stored);
-    return checksum_fold(sum) == 0xffff ? ACCEPTED : BAD_CHECKSUM;
+    uint64_t sum = sum_of_words(ip + 12, 8) + ((PROTOCOL_UDP + udp_bytes) << 8) + sum_of_words(udp, stored);
+    return is_all_ones(sum) ? ACCEPTED : BAD_CHECKSUM;
 }
 
 bool udp_is_for(const struct packet *packet, const struct addresses *own) {
