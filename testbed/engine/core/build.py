@@ -29,7 +29,8 @@ from testbed.base.errors import InputError, RunError, quote
 SOURCES = Path(__file__).resolve().parent.parent
 
 _FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-pthread", "-Wall", "-Wextra", "-fno-strict-aliasing")
-_FAST = ("-O2", "-fno-plt", "-fno-semantic-interposition")
+_FAST: tuple[str, ...] = ("-O2", "-fno-plt", "-fno-semantic-interposition")
+_FAST += ("-mprfchw",) * (platform.machine() == "x86_64")  # prefetches a packet from another core for writing
 _SANITIZED = ("-O0", "-g", "-Werror", "-fno-sanitize-recover=all")
 
 

@@ -1,5 +1,6 @@
-/* The threads that share a window's switches. The others take them from the front, and the first thread, once
- * its hosts are done, from the back. So the load is even, and a switch mostly stays with one core. */
+/* The threads that share a window's switches. The others take them from the back, and the first thread, once
+ * its hosts are done, from the front, where the hosts' own are. So the load is even, and a switch mostly
+ * stays with one core. */
 #include "network.h"
 
 #include <pthread.h>
@@ -7,7 +8,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-#define SPINS 20000 /* a few hundred microseconds, which outlast most calls of the driver */
+#define SPINS 256   /* of a thread that waits, before it offers its core to others */
+#define OFFERS 1000 /* before it sleeps: they outlast most calls of the driver */
 #define TURNS_A_THREAD 16
 #define FEWEST_SPARE 64 /* free packets of a thread. Hosts make and free nearly all. */
 #define MOST_SPARE 1024
@@ -27,7 +29,10 @@ struct crew {
     struct worker workers[];
 };
 
-static inline void relax(void) {
+/* The thread that is awaited may itself be waiting for this very core. */
+static inline void relax(uint32_t spin) {
+    if (spin >= SPINS)
+        sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -59,7 +64,7 @@ static uint32_t work(struct crew *crew, struct worker *worker, bool from_back) {
 
 /* Returns false at the crew's end. */
 static bool await_work(struct crew *crew) {
-    for (int spin = 0; spin < SPINS; spin++, relax())
+    for (uint32_t spin = 0; spin < SPINS + OFFERS; relax(spin++))
         if (has_work(crew))
             return true;
     pthread_mutex_lock(&crew->mutex);
@@ -76,7 +81,7 @@ static void *serve(void *argument) {
     struct worker *worker = argument;
     struct crew *crew = worker->crew;
     while (await_work(crew))
-        crew->done += work(crew, worker, false);
+        crew->done += work(crew, worker, true);
     return NULL;
 }
 
@@ -119,8 +124,10 @@ void crew_start(struct crew *crew) {
 /* The first thread takes over what another has for the hosts, and for the choice of the next window. */
 static void gather(struct worker *own, struct worker *worker) {
     const struct event *events = (const struct event *)worker->for_agenda.bytes;
-    for (uint64_t at = 0; at < worker->for_agenda.used / sizeof *events; at++)
+    for (uint64_t at = 0; at < worker->for_agenda.used / sizeof *events; at++) {
+        packet_prefetch(events[at].subject);
         agenda_add(own->agenda, events[at]);
+    }
     own->mail_due = earlier(own->mail_due, worker->mail_due);
     own->next_key = earlier(own->next_key, worker->next_key);
     own->events += worker->events;
@@ -134,10 +141,9 @@ static void gather(struct worker *own, struct worker *worker) {
 
 void crew_finish(struct crew *crew) {
     struct worker *own = &crew->network->own;
-    uint32_t theirs = crew->network->node_count - work(crew, own, true);
-    for (int spin = 0; crew->done != theirs; spin++, relax())
-        if (spin > SPINS / 10) /* a thread may be waiting for this very core */
-            sched_yield();
+    uint32_t theirs = crew->network->node_count - work(crew, own, false);
+    for (uint32_t spin = 0; crew->done != theirs;)
+        relax(spin++);
     crew->done -= theirs;
     for (uint32_t at = 0; at < crew->count && theirs; at++)
         gather(own, &crew->workers[at]);

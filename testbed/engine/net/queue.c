@@ -7,6 +7,12 @@
 #define CONTROL_WAIT_BYTES 5000
 #define SHORT_WAIT_BYTES 256
 
+/* To ask for NULL would cost a walk through the page tables. */
+HINT void prefetch_next(const struct packet *packet) {
+    const struct packet *next = __atomic_load_n(&packet->next, __ATOMIC_RELAXED);
+    packet_prefetch(next ? next : packet);
+}
+
 /* Runs egress and sends the frame. Returns the copies that egress made, which are still to be queued. */
 static inline struct packet *depart(struct worker *worker, struct port *port, struct packet *packet,
                                     uint32_t depth, picoseconds now) {
@@ -136,8 +142,7 @@ static inline struct packet *dequeue(struct worker *worker, struct port *port, i
     if (--queue->depth == 0) {
         port->occupied &= ~(1 << priority);
     } else { /* what has waited long has left the cache */
-        prefetch(queue->packets.first->next, 1);
-        prefetch(queue->packets.first->data, 1);
+        prefetch_next(queue->packets.first);
         prefetch(queue->packets.first->phv, 3);
     }
     if (is_pooled(port, packet))
@@ -161,7 +166,7 @@ static inline struct packet *serve(struct worker *worker, struct port *port, pic
 static inline struct packet *arrive(struct worker *worker, struct port *port, picoseconds now) {
     struct packet *packet = port->incoming;
     if ((port->incoming = packet->next))
-        packet_prefetch(__atomic_load_n(&port->incoming->next, __ATOMIC_RELAXED));
+        prefetch_next(port->incoming);
     node_schedule_arrival(port, worker->window.epoch);
     if (packet->tag / LOTS == EVENT_PAUSE) {
         pause_obey(worker, port, packet);
@@ -186,7 +191,7 @@ static void fetch_mail(struct worker *worker, struct node *node, struct packet *
     for (uint32_t slot = 0; slot < node->slot_count; slot++)
         if (mail[slot]) {
             node->slots[slot]->incoming = mail[slot];
-            packet_prefetch(__atomic_load_n(&mail[slot]->next, __ATOMIC_RELAXED));
+            prefetch_next(mail[slot]);
             node_schedule_arrival(node->slots[slot], worker->window.epoch);
             mail[slot] = NULL;
         }
