@@ -21,7 +21,7 @@ help:
 	@echo 'make setup     install what is missing; the other targets do it when needed'
 	@echo 'make test      the tests'
 	@echo 'make lint      the static checks'
-	@echo 'make bench     speed, beside real BMv2 where it is installed'
+	@echo 'make bench     speed, beside the last release, BMv2 and htsim'
 	@echo 'make clean     remove the environment and caches, but no results'
 
 setup:
@@ -43,7 +43,7 @@ lint:
 	find testbed tests -name '*.[ch]' -exec .venv/bin/clang-format --dry-run --Werror {} +
 
 bench: setup
-	.venv/bin/python benchmarks/speed.py $(ARGS)
+	.venv/bin/python -m benchmarks.speed $(ARGS)
 
 clean:
 	rm -rf .venv build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

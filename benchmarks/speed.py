@@ -1,10 +1,15 @@
-"""How fast the engine is, beside real BMv2 where that is installed. Use a quiet machine.
+"""How fast whole commands are, beside the last release, and BMv2 and htsim where they are installed.
 
-    make bench                   all but the last of these, in about six minutes
-    make bench ARGS="virtual"    hops a second in virtual time, against BMv2 running flat out
+    make bench                   the first six of these, in about ten minutes. Use a quiet machine.
+    make bench ARGS="release"    small and large permutations, against the release
+    make bench ARGS="threads"    one thread against all
     make bench ARGS="scaling"    cost per hop from 16 to 1,024 hosts, and memory
+    make bench ARGS="virtual"    hops a second in virtual time, against BMv2 running flat out
+    make bench ARGS="htsim"      CPU time for a packet of UET, against htsim
     make bench ARGS="wall"       the highest faithful link rate of each switch
-    make bench ARGS="llama"      one whole Llama-70B iteration at true size
+    make bench ARGS="llama"      one whole Llama-70B iteration at true size, against the release
+    make bench ARGS="growth"     ten times the table entries, and ten times the iterations
+    make bench ARGS="large"      an all-to-all of 1,024 hosts, and a permutation of 8,192
 
 A machine's speed drifts, so whatever is compared runs in turns, and the ratios matter more than the figures.
 """
@@ -12,70 +17,84 @@ A machine's speed drifts, so whatever is compared runs in turns, and the ratios 
 from __future__ import annotations
 
 import argparse
-import json
-import os
+import resource
+import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+from benchmarks import htsim as their
+from benchmarks.commands import RELEASE, ROUNDS, Result, in_turns, run, run_virtual, unpack_release
 from testbed import topology
 from testbed.base import units
+from testbed.experiment.prepare import prepare
+from testbed.experiment.settings import Settings
 from testbed.live import capacity
 from testbed.live.fabric import bmv2
 from testbed.p4.loading import load_programs
 from testbed.p4.options import ProgramOptions
 
-ROUNDS = 3
 REAL_RATE_BPS = 400e9
 FIRST_RATE_BPS = {"bmv2": 10e6, "embedded": 160e6}
 RATE_STEP = 2**0.5
 TOLERANCE = 0.1  # of the predicted time
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = Path(SCRATCH.name)
 
 
-@dataclass(frozen=True)
-class Result:
-    """One run of the command, in a process of its own."""
-
-    summary: dict[str, Any]
-    memory_bytes: int
-
-    @property
-    def hops_per_s(self) -> float:
-        """With loading the programs, writing the routes and recording the ports."""
-        return self.summary["packet_hops"] / self.summary["wall_s"]
-
-    @property
-    def time_ratio(self) -> float:
-        """The iteration's time over the prediction."""
-        return self.summary["iteration_s"] / self.summary["predicted_iteration_s"]
+def fat_tree(k: int, buffer: object = "2MiB") -> Path:
+    """It has k³/4 hosts."""
+    path = FOLDER / f"k{k}.yaml"
+    path.write_text(f"generator: fattree\nk: {k}\nrate: 400Gbit/s\ndelay: 1us\nbuffer: {buffer}\n")
+    return path
 
 
-def run(*flags: object) -> Result | None:
-    """`testbed run`, or None if it refuses the flags or fails."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
-        command = [Path(sys.executable).with_name("testbed"), "run", "--out", folder, *map(str, flags)]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) not in (0, 3):
-            errors.seek(0)
-            print(errors.read(), file=sys.stderr)
-            return None
-        return Result(json.loads(Path(folder, "summary.json").read_text()), usage.ru_maxrss * 1024)
+def permutation(topo: object, size: str, *flags: object) -> partial[Result]:
+    """Every host sends so much to another, with fabric.p4 and DCQCN."""
+    return partial(run_virtual, "--model", "permutation", "--topo", topo, "--size", size, *flags)
 
 
-def run_virtual(*flags: object) -> Result:
-    """A run in virtual time, with fabric.p4 and DCQCN."""
-    return run("--clock", "virtual", *flags) or sys.exit("a virtual run failed.")
+def show(name: str, result: Result, beside: Result | None = None) -> None:
+    """One row, with how many times as fast it is as another."""
+    hops, memory = result.summary["packet_hops"], units.format_size(result.memory_bytes)
+    ratio = f"  {beside.wall_s / result.wall_s:.2f} times as fast" if beside else ""
+    cost = f"{1e9 * result.wall_s / hops:7,.0f} ns a hop"
+    print(f"{name:32} {hops:12,} hops {result.wall_s:7.2f} s {cost} {memory:>9}{ratio}")
 
 
-def permutation(topo: object, size: str) -> Result:
-    """Every host sends so much to another, at true size."""
-    return run_virtual("--model", "permutation", "--scale", 1, "--topo", topo, "--size", size)
+def against_release(name: str, command: partial[Result], rounds: int = ROUNDS) -> Result:
+    """Today's run of a command."""
+    source = unpack_release(FOLDER)
+    permutation("leafspine", "1MiB")(source=source)  # builds its engine
+    before, now = in_turns(partial(command, source=source), command, rounds=rounds)
+    show(f"{name}, {RELEASE}", before)
+    show(name, now, before)
+    return now
+
+
+def release() -> None:
+    """Small runs, which spend most of their time outside the engine."""
+    for k in 4, 8, 16:
+        against_release(f"{k**3 // 4:,} hosts, 4 MiB", permutation(fat_tree(k), "4MiB"))
+
+
+def threads() -> None:
+    """A permutation of 128 hosts."""
+    command = permutation(fat_tree(8), "256MiB")
+    one, all_of_them = in_turns(partial(command, "--threads", 1), command)
+    show("1 thread", one)
+    show(f"{all_of_them.summary['threads']} threads", all_of_them, one)
+
+
+def scaling() -> None:
+    """A permutation on fat-trees, on one thread, with the same number of packets in each."""
+    sizes = {4: "2GiB", 8: "256MiB", 16: "32MiB"}
+    results = in_turns(*(permutation(fat_tree(k), size, "--threads", 1) for k, size in sizes.items()))
+    for k, result in zip(sizes, results, strict=True):
+        show(f"{k**3 // 4:,} hosts", result)
+    show("16 hosts, a tenth", permutation(fat_tree(4), "205MiB", "--threads", 1)())
 
 
 def virtual() -> None:
@@ -84,7 +103,8 @@ def virtual() -> None:
     programs = load_programs(ProgramOptions(), fabric, "dcqcn")
     ours, theirs = [], []
     for _ in range(ROUNDS):
-        ours.append(permutation("leafspine", "4GiB").hops_per_s)
+        result = permutation("leafspine", "4GiB")()
+        ours.append(result.summary["packet_hops"] / result.wall_s)
         if bmv2.installed():
             theirs.append(capacity.measure(fabric, programs, "bmv2"))
     print(f"virtual clock   {statistics.median(ours):12,.0f} hops/s")
@@ -94,23 +114,22 @@ def virtual() -> None:
         print(f"ratio           {ratio:12.0f}")
 
 
-def scaling() -> None:
-    """A permutation on fat-trees, with the same number of packets in each."""
-    with tempfile.TemporaryDirectory() as folder:
-
-        def on_fat_tree(k: int, size: str) -> Result:
-            path = Path(folder, f"k{k}.yaml")
-            path.write_text(f"generator: fattree\nk: {k}\nrate: 400Gbit/s\ndelay: 1us\nbuffer: 2MiB\n")
-            return permutation(path, size)
-
-        pairs = [(on_fat_tree(4, "2GiB"), on_fat_tree(8, "256MiB")) for _ in range(ROUNDS)]
-        small, large = sorted(pairs, key=lambda pair: pair[0].hops_per_s / pair[1].hops_per_s)[ROUNDS // 2]
-        rows = {"16": small, "16, a tenth": on_fat_tree(4, "205MiB"), "128": large}
-        rows["1,024"] = on_fat_tree(16, "32MiB")
-    for hosts, result in rows.items():
-        hops, memory = result.summary["packet_hops"], units.format_size(result.memory_bytes)
-        print(f"hosts: {hosts:12} {hops:12,} hops  {1e9 / result.hops_per_s:6,.0f} ns a hop  {memory:>8}")
-    print(f"cost per hop, 128 hosts over 16, in the median round: {small.hops_per_s / large.hops_per_s:.2f}")
+def htsim() -> None:
+    """A permutation of 128 hosts under NSCC and REPS, on one thread."""
+    if not shutil.which("htsim_uec"):
+        print("htsim_uec is not on the PATH.")
+        return
+    topo, size = fat_tree(8, their.FAT_TREE.ours["buffer"]), "128MiB"
+    job = Settings.of(topo=topo, clock="virtual", transport="uet", model="permutation", size=size, channels=1)
+    setup = prepare(job, FOLDER)
+    packets = sum(setup.job.flow_bytes) / setup.job.wire.payload_bytes
+    for _ in range(ROUNDS):
+        ours_s = permutation(topo, size, "--transport", "uet", "--channels", 1, "--threads", 1)().cpu_s
+        before_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        their.theirs(setup, their.FAT_TREE, FOLDER)
+        theirs_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
+        each = f"{1e6 * ours_s / packets:.2f} us, htsim's {1e6 * theirs_s / packets:.2f} us"
+        print(f"CPU time for a data packet: {each}, {theirs_s / ours_s:.1f} times as much")
 
 
 def keeps_up(switch: str, rate_bps: float) -> bool:
@@ -118,9 +137,10 @@ def keeps_up(switch: str, rate_bps: float) -> bool:
     flags = "--model", "permutation", "--size", "100GB", "--budget", "5s"
     result = run(*flags, "--switch", switch, "--slowdown", round(REAL_RATE_BPS / rate_bps))
     level = result.summary["verdict"]["level"] if result else "refused"
-    detail = f"{result.time_ratio:.2f} of the predicted time" if result else ""
+    ratio = result.summary["iteration_s"] / result.summary["predicted_iteration_s"] if result else 0.0
+    detail = f"{ratio:.2f} of the predicted time" if result else ""
     print(f"  {switch:9} {units.format_rate(rate_bps):>12}  {level:9} {detail}")
-    return result is not None and level == "faithful" and abs(result.time_ratio - 1) <= TOLERANCE
+    return level == "faithful" and abs(ratio - 1) <= TOLERANCE
 
 
 def wall() -> None:
@@ -146,27 +166,54 @@ def wall() -> None:
 
 def llama() -> None:
     """The main job with every real packet, and shrunk."""
-    for scale in 630, 1:
-        result = run_virtual("--topo", "leafspine", "--model", "llama70b", "--scale", scale)
-        summary = result.summary
+    command = partial(run_virtual, "--model", "llama70b")
+    show("shrunk by 630", shrunk := command("--scale", 630))
+    for summary in shrunk.summary, against_release("true size", command, rounds=1).summary:
         print(
-            f"scale {summary['scale']['bytes']:4g}: iteration {summary['iteration_s']:.3f} s "
-            f"(predicted {summary['predicted_iteration_s']:.3f} s), {summary['packet_hops']:,} hops, "
-            f"{summary['ecn_marks']:,} marks, {sum(summary['drops'].values()):,} drops, "
-            f"{summary['wall_s']:.0f} s, {units.format_size(result.memory_bytes)}"
+            f"iteration {summary['iteration_s']:.3f} s (predicted {summary['predicted_iteration_s']:.3f} s), "
+            f"{summary['ecn_marks']:,} marks, {sum(summary['drops'].values()):,} drops"
         )
+
+
+def with_entries(count: int) -> partial[Result]:
+    """Each switch gets so many next hops that no route uses."""
+    lines = (f"table_add next_hop set_port {10_000 + slot} => 1\n" for slot in range(count))
+    (FOLDER / f"{count}.txt").write_text("".join(lines))
+    return permutation("leafspine", "1MiB", "--entries", FOLDER / f"{count}.txt")
+
+
+def growth() -> None:
+    """What should cost ten times as much at most."""
+    iterations = partial(run_virtual, "--model", "llama70b", "--scale", 630, "--iterations")
+    pairs = {
+        "5,000 and 50,000 entries": (with_entries(5_000), with_entries(50_000)),
+        "10 and 100 iterations": (partial(iterations, 10), partial(iterations, 100)),
+    }
+    for name, sides in pairs.items():
+        few, many = in_turns(*sides, rounds=1)
+        print(f"{name}: {few.wall_s:.1f} s and {many.wall_s:.1f} s, {many.wall_s / few.wall_s:.1f} times")
+
+
+def large() -> None:
+    """What needs the most memory."""
+    show(
+        "all-to-all of 1,024 hosts",
+        run_virtual("--model", "alltoall", "--topo", fat_tree(16), "--size", "4MiB"),
+    )
+    show("permutation of 8,192 hosts", permutation(fat_tree(32), "4MiB")())
 
 
 def main() -> None:
     """Run the chosen benchmarks."""
-    known: dict[str, Callable[[], None]] = {each.__name__: each for each in (virtual, scaling, wall, llama)}
+    benchmarks = release, threads, scaling, virtual, htsim, wall, llama, growth, large
+    known = {each.__name__: each for each in benchmarks}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", default=list(known)[:-1])
+    parser.add_argument("names", nargs="*", metavar="NAME", default=list(known)[:6])
     names = parser.parse_args().names
     if unknown := set(names) - known.keys():
         parser.error(f"there is no benchmark {unknown.pop()}. Use {', '.join(known)}.")
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    permutation("leafspine", "1MiB")  # builds the engine, which is not to be timed
+    permutation("leafspine", "1MiB")()  # builds the engine, which is not to be timed
     for name in names:
         print(f"\n{name}")
         known[name]()

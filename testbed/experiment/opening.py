@@ -27,6 +27,7 @@ def begin(setup: Experiment, no_twin: str | None = None) -> None:
         "topology": setup.topology.name,
         "switch": setup.switch,
         "clock": settings.run.clock,
+        "threads": setup.threads if settings.run.clock == "virtual" else None,
         "transport": settings.transport.transport,
         "pfc": settings.transport.pfc,
         "seed": settings.run.seed,

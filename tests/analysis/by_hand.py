@@ -76,6 +76,7 @@ def begin(folder, job=JOB, name="by-hand", **settings):
         settings=Settings.of(**settings),
         switch=settings.get("switch", "embedded"),
         topology=FABRIC,
+        threads=1,
         programs=SimpleNamespace(distinct=(), notes=(), compilers=("embedded",)),
         plan=SimpleNamespace(hashed=True),
         job=job,

@@ -28,7 +28,9 @@ def files_of(folder):
     """Without what names the command or times it."""
     files = {path.name: path.read_bytes() for path in folder.glob("*.csv")}
     summary = json.loads((folder / "summary.json").read_text())
-    return files | {key: summary[key] for key in summary.keys() - {"wall_s", "command", "settings"}}
+    return files | {
+        key: summary[key] for key in summary.keys() - {"threads", "wall_s", "command", "settings"}
+    }
 
 
 @pytest.mark.parametrize("case", CASES)
