@@ -6,11 +6,29 @@ import contextlib
 import difflib
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from testbed.base import inputs
 from testbed.base.errors import InputError, quote, suggest
+
+
+def c_compiler() -> list[str]:
+    """The C compiler's command: $CC where that is a program, or else the first usual one."""
+    # `make run CC=dcqcn` exports CC too, so a value that is no program is passed over.
+    for command in (os.environ.get("CC", ""), "gcc", "cc", "clang"):
+        try:
+            words = shlex.split(command)
+        except ValueError:
+            continue
+        if words and not words[0].endswith(".py") and shutil.which(words[0]):
+            return words
+    raise InputError(
+        "compiling P4 and running it need a C compiler, and none is installed. "
+        "Install one: sudo apt-get install gcc libc6-dev"
+    )
 
 
 def bundled(folder: str) -> Path:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from testbed.base import locations, terminal
 from testbed.base.errors import Error, InputError
 from testbed.base.version import VERSION
-from testbed.engine.core import binding, build
+from testbed.engine.core import binding
 from testbed.live import launch
 from testbed.live.fabric import bmv2, sandbox
 from testbed.p4.frontend import p4c
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _c_compiler() -> str:
     binding.core()
-    return " ".join(build.compiler())
+    return " ".join(locations.c_compiler())
 
 
 def _inside(outside: object) -> str:

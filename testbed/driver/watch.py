@@ -36,6 +36,7 @@ class Watch:
     def __init__(self, setup: Setup) -> None:
         self._ports, self._scale = setup.topology.ports, setup.job.scale
         self._links = setup.links
+        self._queues = setup.queues(self._links)
         self._console = rich.get_console()
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._before: dict[tuple[str, int], PortSample] = {}
@@ -73,7 +74,9 @@ class Watch:
         link, elapsed_s = self._links[port.link], now.time_s - before.time_s
         load = 8 * (now.tx_bytes - before.tx_bytes) / elapsed_s / link.rate_bps if elapsed_s > 0 else 0.0
         name = f"{now.switch} -> {port.peer}"
-        return _Row(name, min(load, 1.0), now.queue_max, link.buffer_packets, now.ecn_marks, now.drops)
+        return _Row(
+            name, min(load, 1.0), now.queue_max, self._queues.most_packets(port), now.ecn_marks, now.drops
+        )
 
     def _table(self, rows: list[_Row]) -> Table:
         table = Table("port", "load", "", "queue (packets)", "", "marks", "drops", box=None)

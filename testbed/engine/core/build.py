@@ -12,7 +12,6 @@ import hashlib
 import os
 import platform
 import re
-import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable
@@ -34,28 +33,12 @@ _FAST += ("-mprfchw",) * (platform.machine() == "x86_64")  # prefetches a packet
 _SANITIZED = ("-O0", "-g", "-Werror", "-fno-sanitize-recover=all")
 
 
-def compiler() -> list[str]:
-    """The C compiler's command: $CC where that is a program, or else the first usual one."""
-    # `make run CC=dcqcn` exports CC too, so a value that is no program is passed over.
-    for command in (os.environ.get("CC", ""), "gcc", "cc", "clang"):
-        try:
-            words = shlex.split(command)
-        except ValueError:
-            continue
-        if words and not words[0].endswith(".py") and shutil.which(words[0]):
-            return words
-    raise InputError(
-        "the embedded switch and the virtual clock need a C compiler, and none is installed. "
-        "Install one: sudo apt-get install gcc libc6-dev"
-    )
-
-
 def library(name: str, sources: Iterable[Path] = (), text: str = "") -> Path:
     """The shared library made of these C files and this C text, which is kept beside it for reading."""
     files = sorted(sources)
     sanitizers = os.environ.get("TESTBED_SANITIZE")
     mode = (*_SANITIZED, f"-fsanitize={sanitizers}") if sanitizers else _FAST
-    command = [*compiler(), *_FLAGS, *mode]
+    command = [*locations.c_compiler(), *_FLAGS, *mode]
     contents = [(file.name, file.read_bytes()) for file in (*files, *sorted(SOURCES.rglob("*.h")))]
     key = command, _identity(command[0]), text, contents
     return _cached(name, ".so", key, functools.partial(_compile, command, files, text))

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from testbed.base import locations
 from testbed.base.errors import InputError, RunError
 from testbed.engine.core import build
 
@@ -34,10 +35,10 @@ def test_a_missing_compiler_names_its_package(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
     with pytest.raises(InputError, match="apt-get install gcc"):
-        build.compiler()
+        locations.c_compiler()
 
 
 @pytest.mark.parametrize("value", ["dcqcn", "my_cc.py", "'"])
 def test_a_congestion_control_in_cc_is_not_taken_for_a_compiler(monkeypatch, value):
     monkeypatch.setenv("CC", value)
-    assert build.compiler()[0] in ("gcc", "cc", "clang")
+    assert locations.c_compiler()[0] in ("gcc", "cc", "clang")

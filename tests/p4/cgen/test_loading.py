@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from hypothesis import given
 
+from testbed.base import locations
 from testbed.base.errors import InputError
 from testbed.engine.core import build
 from testbed.engine.switch import P4Switch
@@ -35,7 +36,7 @@ def line_of(text):
 
 
 def compiles(program):
-    command = [*build.compiler(), "-fsyntax-only", "-std=gnu11", f"-I{build.SOURCES}", "-xc", "-"]
+    command = [*locations.c_compiler(), "-fsyntax-only", "-std=gnu11", f"-I{build.SOURCES}", "-xc", "-"]
     done = subprocess.run(command, input=translate(program, True).text, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
+from testbed.base import locations
 from testbed.base.errors import InputError, quote, suggest
 from testbed.p4.frontend.sources import Sources, include_folder, short_name
 from testbed.p4.frontend.spans import Listing, SourceFile, underlined
@@ -54,8 +54,7 @@ def _outside(name: str) -> str:
 
 def _run(arguments: list[str], folder: str) -> str | None:
     """What the preprocessor said, if it failed."""
-    named = (os.environ.get("CC", "").split(), ["gcc"], ["clang"])
-    compiler = next((words for words in named if words and shutil.which(words[0])), ["cc"])
+    compiler = locations.c_compiler()
     with subprocess.Popen(
         ["/bin/sh", "-c", _WITHIN_LIMITS, "sh", *compiler, *arguments],
         cwd=folder,
@@ -71,11 +70,6 @@ def _run(arguments: list[str], folder: str) -> str | None:
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode in (126, 127):
-        raise InputError(
-            f"compiling P4 needs a C compiler's preprocessor, and {quote(compiler[0])} cannot be run. "
-            "Install gcc or clang, or set CC."
-        )
     return said if process.returncode else None
 
 
