@@ -77,7 +77,8 @@ class Scale:
     def emulated_s(self, real_s: float) -> float:
         return real_s * (self._slowdown / self._bytes)
 
-    def real_s(self, emulated_s: float) -> float:
+    def real_s(self, emulated_s: Any) -> Any:
+        """Of a number, or of an array."""
         return emulated_s / (self._slowdown / self._bytes)
 
     def emulated_bytes(self, real_bytes: float) -> float:

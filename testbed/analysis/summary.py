@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,16 @@ def totals(outcome: Json) -> Json:
 
 def finish(folder: Path, wall_s: float | None = None, error: str | None = None) -> Run:
     """Work out the tables and the summary from what was recorded, whether or not the run got to its end."""
+    return sum_up(folder, lambda: wall_s, error)[0]
+
+
+def sum_up(
+    folder: Path,
+    wall_s: Callable[[], float | None],
+    error: str | None,
+    sampled: Sequence[tables.Columns] | None = None,
+) -> tuple[Run, traffic.Traffic]:
+    """As `finish`, and gives the traffic too. `wall_s` is asked last, and `sampled` is `traffic.read`'s."""
     before, job = files.read_json(folder / files.SETUP), outline.read(folder)
     topology = files.read_topology(folder / files.TOPOLOGY)
     closed = (folder / files.OUTCOME).is_file()
@@ -60,7 +71,7 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
     complete = closed and not error and main["iterations_finished"] == known["iterations"]
     end_s = done.end_s if complete else max(done.end_s, traffic.last_sample_s(folder))
     flows = _flows(folder, job, done, scale)
-    carried = traffic.read(folder, topology, end_s, scale)
+    carried = traffic.read(folder, topology, end_s, scale, sampled)
     by_link = links.table(carried, job)
     tables.write(folder, tables.FLOWS, flows)
     tables.write(folder, tables.LINKS, by_link)
@@ -107,14 +118,14 @@ def finish(folder: Path, wall_s: float | None = None, error: str | None = None) 
         "measurements": outcome["measurements"],
         "notes": list(dict.fromkeys([*before["notes"], *outcome["notes"]])),
         "versions": {**known["versions"], **outcome["versions"]},
-        "wall_s": wall_s and round(wall_s, 3),
     }
     if complete:
         findings += [*verdict.check_times(summary), *verdict.check_rates(carried, known["switch"])]
         findings += verdict.check_telemetry(folder, known["settings"]) if summary["packet_hops"] else []
     summary["verdict"] = verdict.judge(findings, scale)
+    summary["wall_s"] = (taken_s := wall_s()) and round(taken_s, 3)
     files.write_json(folder / files.SUMMARY, files.plain(summary), indent=2)
-    return Run(folder)
+    return Run(folder), carried
 
 
 def _flows(folder: Path, job: outline.Outline, done: activity.Activity, scale: Scale) -> tables.Columns:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from testbed.runfolder import tables
+from testbed.runfolder.run import Run
 from testbed.runfolder.tables import Array, Columns
 from testbed.scaling import Scale
 from testbed.topology.graph import Port, Topology
@@ -19,6 +22,7 @@ _MOST_AHEAD_SHARE, _MOST_AHEAD_BYTES = 0.1, 200_000
 _COUNTERS = ("tx_bytes", "rx_bytes", "drops", "ecn_marks", "trims", "pauses_sent", "pausing_s")
 _FROM_THE_PEER = {"pauses": "pauses_sent", "paused_s": "pausing_s"}
 _LEVELS = ("queue_mean", "queue_max")
+_READ = ("real_time_s", *_COUNTERS, *_LEVELS)
 
 
 @dataclass(frozen=True)
@@ -82,30 +86,43 @@ class Traffic:
         return slice(first, min(count, max(first + 1, int(np.ceil(end_s / self.edges_s[1])))))
 
 
-def read(folder: Path, topology: Topology, end_s: float, scale: Scale) -> Traffic:
-    """The traffic from 0 to `end_s`, in equal bins that are no finer than the samples."""
+def of(run: Run) -> Traffic:
+    """The traffic of a run that has been summed up."""
+    return read(run.folder, run.topology, run.summary["duration_s"], run.scale)
+
+
+def read(
+    folder: Path, topology: Topology, end_s: float, scale: Scale, sampled: Sequence[Columns] | None = None
+) -> Traffic:
+    """The traffic from 0 to `end_s`, in equal bins that are no finer than the samples.
+
+    `sampled` stands for ports.csv, where that holds just what `Recorder.all_ports` gave.
+    """
     own = [port for name in topology.switch for port in topology.ports[name].values()]
-    rows = {(port.node, port.number): row for row, port in enumerate(own)}
     end_s = end_s or 1.0
     most = max(100, min(_MOST_BINS, _MOST_CELLS // len(own)))
-    kept = _thin(folder, rows, end_s, most)
+    parts = ((np.arange(len(own)), sample) for sample in sampled) if sampled else _stored(folder, own)
+    kept = _thin(parts, len(own), end_s, most)
     times_s = kept["real_time_s"]
     pauses_s = np.diff(times_s[0][np.isfinite(times_s[0])])
     usual_s = np.median(pauses_s) if len(pauses_s) else end_s
     edges_s = np.linspace(0, end_s, max(1, min(most, round(end_s / usual_s))) + 1)
     series: Columns = {name: np.zeros((len(own), len(edges_s) - 1)) for name in (*_COUNTERS, *_LEVELS)}
     totals: Columns = {name: np.zeros(len(own), dtype=tables.PORTS.columns[name]) for name in _COUNTERS}
-    for row in range(len(own)):
-        sampled = np.flatnonzero(np.isfinite(times_s[row]))
-        if len(sampled):
+    counted = [name for name in _COUNTERS if kept[name].any()]
+    together = defaultdict(list)  # the ports that were sampled at the same times
+    for row, times in enumerate(times_s):
+        together[times.tobytes()].append(row)
+    for rows in together.values():
+        if len(filled := np.flatnonzero(np.isfinite(times_s[rows[0]]))):
             # The last poll may come well after the job, but what it counts was sent by then.
-            at_s = np.minimum(times_s[row, sampled], end_s)
-            for name in _COUNTERS:
-                values = kept[name][row, sampled]
-                series[name][row] = np.diff(np.interp(edges_s, np.r_[0, at_s], np.r_[0, values]))
-                totals[name][row] = values[-1]
+            at_s, cells = np.minimum(times_s[rows[0], filled], end_s), np.ix_(rows, filled)
+            for name in counted:
+                series[name][rows] = np.diff(_interpolate(at_s, kept[name][cells], edges_s))
+                totals[name][rows] = kept[name][rows, filled[-1]]
             for name in _LEVELS:
-                series[name][row] = _hold(at_s, kept[name][row, sampled], edges_s)
+                series[name][rows] = _hold(at_s, kept[name][cells], edges_s)
+    del kept, times_s  # the largest arrays of a run
     uplinks = [port for name in topology.host for port in topology.ports[name].values()]
     ports = own + uplinks
     row_of = {(port.node, port.number): row for row, port in enumerate(ports)}
@@ -119,26 +136,45 @@ def last_sample_s(folder: Path) -> float:
     return max((float(chunk["real_time_s"].max()) for chunk in chunks), default=0.0)
 
 
-def _thin(folder: Path, rows: dict[tuple[str, int], int], end_s: float, bins: int) -> Columns:
-    """Each port's last counts and highest levels in each bin, and in one more after the end. NaN for none."""
-    names = ("real_time_s", *_COUNTERS, *_LEVELS)
-    kept: Columns = {name: np.full((len(rows), bins + 2), np.nan) for name in names}
-    for chunk in tables.chunks(folder, tables.PORTS, ("switch", "port", *names)):
-        row = np.array(
-            [rows.get(key, -1) for key in zip(chunk["switch"], chunk["port"].tolist(), strict=True)]
-        )
-        column = np.clip(np.ceil(chunk["real_time_s"] / end_s * bins), 0, bins + 1).astype(int)
-        cells = (row * (bins + 2) + column)[row >= 0]
-        for name in names:
-            np.fmax.at(kept[name].reshape(-1), cells, chunk[name][row >= 0].astype(float))
-    return kept
+def _stored(folder: Path, ports: list[Port]) -> Iterator[tuple[Array, Columns]]:
+    """Samples from ports.csv, and the place of each one's port."""
+    rows = {(port.node, port.number): row for row, port in enumerate(ports)}
+    for chunk in tables.chunks(folder, tables.PORTS, ("switch", "port", *_READ)):
+        keys = zip(chunk["switch"].tolist(), chunk["port"].tolist(), strict=True)
+        row = np.array([rows.get(key, -1) for key in keys])
+        yield row[row >= 0], tables.select(chunk, row >= 0)
+
+
+def _thin(parts: Iterable[tuple[Array, Columns]], ports: int, end_s: float, bins: int) -> Columns:
+    """Each port's last time and counts and its highest levels, in each bin and in one more after the end.
+
+    The time is NaN where there is no sample.
+    """
+    kept: Columns = {name: np.zeros((bins + 2, ports)) for name in _COUNTERS}
+    kept |= {name: np.full((bins + 2, ports), np.nan) for name in ("real_time_s", *_LEVELS)}
+    for row, samples in parts:
+        column = np.clip(np.ceil(samples["real_time_s"] / end_s * bins), 0, bins + 1).astype(int)
+        cells = column * ports + row
+        for name in _READ:
+            if name not in _COUNTERS or samples[name].any():
+                np.fmax.at(kept[name].reshape(-1), cells, samples[name].astype(float))
+    return {name: values.T for name, values in kept.items()}
+
+
+def _interpolate(times_s: Array, counts: Array, edges_s: Array) -> Array:
+    """What `np.interp` gives for each row of counts, which are 0 at time 0."""
+    times_s, counts = np.r_[0, times_s, np.inf], np.c_[np.zeros(len(counts)), counts, counts[:, -1]]
+    last = np.searchsorted(times_s, edges_s, "right") - 1
+    slopes = (counts[:, last + 1] - counts[:, last]) / (times_s[last + 1] - times_s[last])
+    return slopes * (edges_s - times_s[last]) + counts[:, last]
 
 
 def _hold(times_s: Array, levels: Array, edges_s: Array) -> Array:
-    """Levels in bins. A sample speaks for the time since the one before, and no peak is lost."""
-    held = levels[np.minimum(np.searchsorted(times_s, (edges_s[1:] + edges_s[:-1]) / 2), len(levels) - 1)]
+    """Each row's levels in bins. A sample speaks for the time since the one before, and no peak is lost."""
+    held = levels[:, np.minimum(np.searchsorted(times_s, (edges_s[1:] + edges_s[:-1]) / 2), len(times_s) - 1)]
     middles_s = (times_s + np.r_[0, times_s[:-1]]) / 2
-    np.fmax.at(held, np.clip(np.searchsorted(edges_s, middles_s) - 1, 0, len(held) - 1), levels)
+    for sample, place in enumerate(np.clip(np.searchsorted(edges_s, middles_s) - 1, 0, len(edges_s) - 2)):
+        held[:, place] = np.fmax(held[:, place], levels[:, sample])
     return held
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testbed import report
-from testbed.analysis.summary import finish
+from testbed.analysis.summary import finish, sum_up
 from testbed.base.errors import Error, InputError, RunError
 from testbed.driver.setup import Progress
 from testbed.experiment import twin
@@ -20,6 +20,7 @@ from testbed.experiment.prepare import Experiment, driver_of, prepare
 from testbed.experiment.settings import Settings
 from testbed.runfolder import files
 from testbed.runfolder.run import Run
+from testbed.runfolder.tables import Columns
 
 RUNS = Path("runs")
 
@@ -50,15 +51,15 @@ def claim(setup: Experiment, out: Path | None) -> Experiment:
 def execute(
     setup: Experiment,
     progress: Progress = lambda share: None,
-    run: Callable[[Experiment, Progress], None] | None = None,
+    run: Callable[[Experiment, Progress], list[Columns] | None] | None = None,
     no_twin: str | None = None,
 ) -> Run:
     """Run, sum up and write the report. However it ends, the folder is left readable."""
     run = run or driver_of(setup.options).run
-    begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
     started_s = time.monotonic()
+    begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
     try:
-        run(setup, progress)
+        sampled = run(setup, progress)
     except BaseException as error:
         reason = (
             "the run was interrupted." if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
@@ -66,11 +67,11 @@ def execute(
         # On a full disk the first summary stands, which is marked incomplete too.
         with contextlib.suppress(OSError, RunError):
             setup.inputs.note()
-            _finish(setup.folder, time.monotonic() - started_s, reason)
+            _finish(setup.folder, lambda: time.monotonic() - started_s, reason)
         raise
     with files.writing(setup.folder):
         setup.inputs.note()
-    return _finish(setup.folder, time.monotonic() - started_s, None)
+    return _finish(setup.folder, lambda: time.monotonic() - started_s, None, sampled)
 
 
 def owes_twin(setup: Experiment, run: Run) -> bool:
@@ -86,16 +87,18 @@ def execute_twin(setup: Experiment, progress: Progress = lambda share: None) -> 
     except Error as error:
         raise RunError(f"the twin at true size failed: {error}") from None
     finally:
-        run = _finish(setup.folder, Run(setup.folder).summary["wall_s"], None)
+        run = _finish(setup.folder, lambda: Run(setup.folder).summary["wall_s"], None)
     return run
 
 
-def _finish(folder: Path, wall_s: float, error: str | None) -> Run:
-    run = finish(folder, wall_s, error)
+def _finish(
+    folder: Path, wall_s: Callable[[], float], error: str | None, sampled: list[Columns] | None = None
+) -> Run:
+    run, carried = sum_up(folder, wall_s, error, sampled)
     try:
-        report.write(folder)
+        report.write(folder, carried)
     except RunError as failure:
-        finish(folder, wall_s, error or f"{failure} To finish the run, use: testbed report {folder}")
+        finish(folder, wall_s(), error or f"{failure} To finish the run, use: testbed report {folder}")
         raise
     return run
 

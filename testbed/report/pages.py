@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testbed import scaling
+from testbed.analysis import traffic
 from testbed.analysis.summary import open_summed_up
 from testbed.analysis.verdict import LEVELS
 from testbed.base.units import format_size
@@ -24,10 +25,10 @@ from testbed.topology.graph import Topology
 FILE = "report.html"
 
 
-def write(folder: Path) -> Path:
-    """Write a run's report.html, from its folder alone."""
+def write(folder: Path, carried: traffic.Traffic | None = None) -> Path:
+    """Write a run's report.html, from its folder alone. Its traffic is read unless it is given."""
     run = open_summed_up(folder)
-    return document.write(of_run(run), run.folder / FILE)
+    return document.write(of_run(run, carried), run.folder / FILE)
 
 
 def write_plan(plan: Json, topology: Topology, path: Path) -> Path:
@@ -35,10 +36,12 @@ def write_plan(plan: Json, topology: Topology, path: Path) -> Path:
     return document.write(_of_plan(plan, topology), document.page_path(path, FILE))
 
 
-def of_run(run: Run) -> Page:
+def of_run(run: Run, carried: traffic.Traffic | None = None) -> Page:
     """Everything that a run's report holds. It leads with the twin, where there is one."""
     with files.interpreting(run.folder / files.SUMMARY):
         summary, leading = run.summary, run.at_true_size
+        if not carried or carried.edges_s[-1] != summary["duration_s"]:  # which the summary may have rounded
+            carried = traffic.of(run)
         ways = [f"{wording.switch_and_clock(r.summary)}, {r.scale}" for r in (run.twin, run) if r]
         scope = f"It is shrunk, so {findings.scope(run)}." if leading.shrunk else ""
         return Page(
@@ -52,15 +55,19 @@ def of_run(run: Run) -> Page:
                 *findings.of(leading),
                 *([f"The program also ran {findings.also_ran(run)}."] if run.twin else ()),
             ],
-            sections=[*_sections(leading), *_beside_twin(run), Section("Settings", list(_settings(run)))],
+            sections=[
+                *_sections(leading, traffic.of(leading) if run.twin else carried),
+                *_beside_twin(run, carried),
+                Section("Settings", list(_settings(run))),
+            ],
         )
 
 
-def _sections(run: Run) -> list[Section]:
+def _sections(run: Run, carried: traffic.Traffic) -> list[Section]:
     axis = timing.time_axis(run)
     sides = {"Planned": network.planned_pairs(run.plan), "Measured": network.measured_pairs(run)}
     matrix = Section("Traffic matrix", list(network.matrices(run.topology, sides)))
-    ports = Section("Ports", list(network.ports(run, axis)))
+    ports = Section("Ports", list(network.ports(run, carried, axis)))
     own = Section("Your telemetry", telemetry.blocks(run, axis))
     if not scaling.times_hold(run.summary):
         return [matrix, ports, own]
@@ -75,11 +82,11 @@ def _sections(run: Run) -> list[Section]:
     ]
 
 
-def _beside_twin(run: Run) -> Iterator[Section]:
+def _beside_twin(run: Run, carried: traffic.Traffic) -> Iterator[Section]:
     """What the switch itself reported. Its charts' names differ from those of the twin's."""
     if run.twin:
         axis = timing.time_axis(run)
-        blocks = [*network.ports(run, axis), *telemetry.blocks(run, axis)]
+        blocks = [*network.ports(run, carried, axis), *telemetry.blocks(run, axis)]
         yield Section(
             f"On {wording.switch(run.summary)}",
             [

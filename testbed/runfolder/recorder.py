@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from testbed.job import Job
 from testbed.runfolder import files, tables
@@ -18,6 +20,7 @@ from testbed.runfolder.records import (
     UserSample,
     WriteRecord,
 )
+from testbed.runfolder.tables import Array, Columns
 from testbed.topology.graph import Topology
 
 
@@ -37,6 +40,10 @@ class Recorder:
             for name in topology.switch
             for number, port in topology.ports[name].items()
         }
+        self._places = [
+            f"{tables.quoted(self._names[name])},{number},{tables.quoted(peer)}"
+            for (name, number), peer in self._peers.items()
+        ]
         self._switches = {switch.id: self._names[switch.name] for switch in topology.switches}
         self._writers: dict[str, tables.Writer] = {}
         self._writer(tables.PORTS)
@@ -58,6 +65,19 @@ class Recorder:
             )
             for time_s, switch, port, *counts, mean, most, trims, pauses, pausing_s in samples
         )
+
+    def all_ports(self, time_s: float, figures: Sequence[Array]) -> Columns:
+        """Add a sample of every switch port, in the topology's order: the fields of `PortSample` that follow
+        `port`, as columns. Gives their figures as ports.csv now has them.
+        """
+        columns = dict(zip(PortSample._fields[3:], figures, strict=True))
+        real_s = f"{self._real(time_s):.9f}"
+        means, columns["queue_mean"] = _rounded(columns["queue_mean"], 2, "0.0")
+        pausing, columns["pausing_s"] = _rounded(self._real(columns["pausing_s"]), 9, "0")
+        ready = {"queue_mean": means, "real_time_s": real_s, "pausing_s": pausing}
+        cells = [ready.get(name) or tables.cells(columns[name]) for name in list(tables.PORTS.columns)[4:]]
+        self._writer(tables.PORTS).add_lines(len(self._places), [f"{time_s:.9f}", self._places, *cells])
+        return {**columns, "real_time_s": np.full(len(self._places), float(real_s))}
 
     def steps(self, records: Iterable[StepRecord]) -> None:
         """Add finished steps, in any order."""
@@ -110,3 +130,14 @@ class Recorder:
             writer.close()
         stored = {**dataclasses.asdict(outcome), "notes": list(map(str, outcome.notes))}
         files.write_json(self._folder / files.OUTCOME, files.plain(stored))
+
+
+def _rounded(values: Array, digits: int, zero: str) -> tuple[str | list[str], Array]:
+    """A column that is mostly zero, as cells and as the numbers that those stand for."""
+    if not values.any():
+        return zero, values
+    cells, rounded = [zero] * len(values), values.copy()
+    for row in np.flatnonzero(values).tolist():
+        cells[row] = f"{values[row]:.{digits}f}"
+        rounded[row] = float(cells[row])
+    return cells, rounded

@@ -6,8 +6,11 @@ import csv
 import io
 import itertools
 import math
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +121,22 @@ def cell(value: object) -> object:
     return value
 
 
+def quoted(text: str) -> str:
+    """Inert text as it stands in a line."""
+    return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
+
+
+def cells(values: Array) -> str | list[Any]:
+    """A column as `Writer.add_lines` takes it."""
+    if values.dtype.kind in "iu":
+        return values.tolist() if values.any() else "0"
+    items = values.tolist()
+    if values.dtype.kind == "f":
+        return [f"{value:.12g}" if math.isfinite(value) else "" for value in items]
+    texts = {item: "" if (made := cell(item)) is None else quoted(str(made)) for item in set(items)}
+    return list(map(texts.__getitem__, items))
+
+
 def _encode(rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
@@ -134,8 +153,19 @@ class Writer(files.Appender):
 
     def add_columns(self, columns: dict[str, Any]) -> None:
         """Append rows that are given as columns. A single value fills its column."""
-        arrays = np.broadcast_arrays(*(np.asarray(columns[name], dtype=object) for name in self._header))
-        self.add(zip(*(np.atleast_1d(array).tolist() for array in arrays), strict=True))
+        arrays = np.broadcast_arrays(*(np.atleast_1d(columns[name]) for name in self._header))
+        for start in range(0, len(arrays[0]), _CHUNK_ROWS):
+            parts = [array[start : start + _CHUNK_ROWS] for array in arrays]
+            self.add_lines(len(parts[0]), list(map(cells, parts)))
+
+    def add_lines(self, count: int, columns: Sequence[str | Sequence[object]]) -> None:
+        """Append rows from columns of whole numbers and `quoted` text. A single number fills its column."""
+        line = ",".join(column if isinstance(column, str) else "%s" for column in columns) + "\n"
+        varying = [column for column in columns if not isinstance(column, str)]
+        values: list[object] = [None] * (count * len(varying))
+        for place, column in enumerate(varying):
+            values[place :: len(varying)] = column
+        self.append((line * count % tuple(values)).encode(errors="replace"))
 
     def add(self, rows: Iterable[Sequence[object]]) -> None:
         """Append rows of any values."""
@@ -159,13 +189,26 @@ def write(folder: Path, table: CsvFile, columns: dict[str, Any]) -> None:
         writer.add_columns(columns)
 
 
-def _column(texts: Sequence[str], kind: type) -> Array:
-    if kind is str:
-        names = {text: restore(text) for text in set(texts)}
-        return np.array([names[text] for text in texts], dtype=object)
-    if kind is float:
-        return np.array([float(text) if text else math.nan for text in texts], dtype=float)
-    return np.array(list(map(int, texts)), dtype=np.int64 if kind is int else object)
+def _parse(lines: list[str], kinds: Sequence[type | None]) -> Array:
+    """A record for each line. A column whose kind is None is only counted."""
+    fields = {float: "f8", int: "i8", str: "O", object: "O", None: "U1"}
+    dtype = np.dtype([("", fields[kind]) for kind in kinds])
+    load = partial(np.loadtxt, lines, dtype, comments=None, delimiter=",", quotechar='"', ndmin=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DeprecationWarning)  # all that NumPy 2.2 says of 1.5 as an integer
+        try:
+            return load(encoding=None)
+        except ValueError:  # it knows no empty float, and calling Python for each one takes twice as long
+            floats = [place for place, kind in enumerate(kinds) if kind is float]
+            return load(encoding=None, converters=dict.fromkeys(floats, lambda text: float(text or "nan")))
+
+
+def _column(values: Array, kind: type) -> Array:
+    if kind in (float, int):
+        return values.astype(kind)
+    texts = values.tolist()
+    meant = {text: restore(text) if kind is str else int(text) for text in set(texts)}
+    return np.fromiter(map(meant.__getitem__, texts), object, len(texts))
 
 
 def chunks(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Iterator[Columns]:
@@ -173,27 +216,27 @@ def chunks(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Iterator[
     path, wanted = folder / table.file, list(names or table.columns)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(line for line in file if line.endswith("\n") and line.strip())
-            header = next(reader, list(table.columns))
+            whole = (line for line in file if line[-1] == "\n" and not line.isspace())
+            header = next(csv.reader(whole), list(table.columns))
             if missing := [name for name in wanted if name not in (*header, *_ZERO_IF_ABSENT)]:
                 raise ValueError(f"it has no column {missing[0]}")
-            while rows := list(itertools.islice(reader, _CHUNK_ROWS)):
-                if set(map(len, rows)) != {len(header)}:
-                    raise ValueError(f"a row does not have {len(header)} values")
-                texts = dict(zip(header, zip(*rows, strict=True), strict=True))
-                yield {
-                    name: _column(texts.get(name) or "0" * len(rows), table.columns[name]) for name in wanted
-                }
+            kinds = [table.columns[name] if name in wanted else None for name in header]
+            while lines := list(itertools.islice(whole, _CHUNK_ROWS)):
+                records = _parse(lines, kinds)
+                found = {name: records[f"f{place}"] for place, name in enumerate(header)}
+                zeros = np.zeros(len(records))
+                yield {name: _column(found.get(name, zeros), table.columns[name]) for name in wanted}
     except FileNotFoundError:
         return
     except (OSError, ValueError, OverflowError, csv.Error) as error:
-        raise InputError(f"is damaged: {error}. Repeat the run.", path) from None
+        problem = re.sub(r" at row .*", "", str(error)).replace("the dtype passed", "a row")
+        raise InputError(f"is damaged: {problem}. Repeat the run.", path) from None
 
 
 def read(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Columns:
     """A whole table, or some of its columns."""
     wanted = list(names or table.columns)
-    empty = {name: _column((), table.columns[name]) for name in wanted}
+    empty = {name: _column(np.zeros(0), table.columns[name]) for name in wanted}
     return join([empty, *chunks(folder, table, wanted)])
 
 

@@ -18,6 +18,7 @@ from testbed.p4.programs import Programs
 from testbed.plan.planning import Plan
 from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Outcome
+from testbed.runfolder.tables import Columns
 from testbed.scaling import Scale
 from testbed.virtual.clock import Clock
 from testbed.virtual.debugging import kept_for_debugging
@@ -38,8 +39,11 @@ def choose_scale(run: RunOptions, plan: Plan, switch: str, programs: Programs) -
     return scaling.for_virtual_clock(plan.load, run.scale, run.slowdown)
 
 
-def run(setup: Setup, progress: Progress) -> None:
-    """Run the job and record it. If it cannot finish, record what there is and raise RunError."""
+def run(setup: Setup, progress: Progress) -> list[Columns]:
+    """Run the job and record it. If it cannot finish, record what there is and raise RunError.
+
+    Gives the samples of all ports, as they were recorded.
+    """
     costed, without_s = setup.costed_faults(setup.job.scale), {}
 
     def part(number: int) -> Progress:
@@ -51,14 +55,14 @@ def run(setup: Setup, progress: Progress) -> None:
         with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Error):
             baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
             with usercode.rehearsing():
-                without_s[fault.text] = _run(baseline, part(number), {}, is_kept=False)
-    _run(setup, part(len(costed)), without_s)
+                without_s[fault.text], _ = _run(baseline, part(number), {}, is_kept=False)
+    return _run(setup, part(len(costed)), without_s)[1]
 
 
 def _run(
     setup: Setup, progress: Progress, without_s: Mapping[str, Mapping[str, float]], is_kept: bool = True
-) -> dict[str, float]:
-    """Gives the real time at which each job's last iteration ended."""
+) -> tuple[dict[str, float], list[Columns]]:
+    """Gives the real time at which each job's last iteration ended, and the samples of the ports."""
     recorder = Recorder(setup.folder, setup.topology, setup.job)
     outcome, error = Outcome(port_source="engine"), None
     try:
@@ -83,7 +87,7 @@ def _run(
             for fault, others_s in without_s.items()
         }
         outcome = dataclasses.replace(outcome, time_lost_s=lost_s)
-        return ends_s
+        return ends_s, observer.sampled
     except BaseException as failure:
         error = str(failure) if isinstance(failure, Error) else "the run was interrupted."
         raise

@@ -11,15 +11,20 @@ from testbed.base.notes import Note, warning
 from testbed.driver import roce_records
 from testbed.driver.setup import Setup
 from testbed.engine.core.binding import PICOSECONDS
-from testbed.engine.net.network import PortCounts, Totals
+from testbed.engine.net.network import Totals
 from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Drops, Finding, Outcome, PortSample, StepRecord
+from testbed.runfolder.tables import Array, Columns
 from testbed.runner.faults.conductor import Conductor
 from testbed.virtual.fabric import Fabric
 
 _SAMPLES = 20, 400  # of each port, in a run that takes as long as predicted
 _PORT_ROWS = 200_000  # a large fabric gets fewer samples, down to that bound
 _STEP_BATCH = 4096
+_FIGURES = (  # in the order of PortSample's fields
+    *("rx_packets", "rx_bytes", "tx_packets", "tx_bytes", "queue_drops", "ecn_marks"),
+    *("mean", "depth_max", "trims", "pauses", "pausing_s"),
+)
 
 
 class Observer:
@@ -39,6 +44,7 @@ class Observer:
         self._period_s = self._predicted_s / samples
         self.next_s = 0.0
         self.ends_s: dict[str, float] = {}  # of each job's training, so far
+        self.sampled: list[Columns] = []  # spares the summary the reading of ports.csv
         for link, path in setup.captures.items():
             network.capture(link, path)
 
@@ -51,16 +57,16 @@ class Observer:
         if len(self._steps) >= _STEP_BATCH:
             self._flush()
 
-    def sample(self, now_s: float, final: bool = False) -> list[PortSample]:
+    def sample(self, now_s: float, final: bool = False) -> Iterator[PortSample]:
         """Read the ports and the user's telemetry. Past the predicted end, samples grow further apart."""
-        samples = list(self._port_samples(now_s))
-        self._recorder.ports(samples)
+        figures = self._port_figures()
+        self.sampled.append(self._recorder.all_ports(now_s, figures))
         self._sampled_s = now_s
         self.next_s = now_s + self._period_s * max(1.0, now_s / self._predicted_s) ** 1.5
         self._flush()
         if user := self._decoder.decode(self._fabric.plane.poll(now_s, final, ports=False)).user:
             self._recorder.user(user)
-        return samples
+        return self._samples(now_s, figures)
 
     def _flush(self) -> None:
         steps, self._steps = self._steps, []
@@ -71,21 +77,16 @@ class Observer:
         if fields := list(roce_records.header_samples(echoes, self._setup.job)):
             self._recorder.user(fields)
 
-    def _port_samples(self, now_s: float) -> Iterator[PortSample]:
+    def _port_figures(self) -> list[Array]:
         table = self._fabric.network.read_ports(new_period=True)
-        counts = PortCounts._make(np.asarray(table[name])[self._rows] for name in PortCounts._fields)
-        totals = np.array([counts.served, counts.depth_sum])
+        counts = {name: np.asarray(column)[self._rows] for name, column in table.items()}
+        totals = np.array([counts["served"], counts["depth_sum"]])
         (served, depth_sum), self._before = totals - self._before, totals
-        means = depth_sum / np.maximum(served, 1)
-        columns: tuple[object, ...] = (
-            *counts[:4],
-            counts.queue_drops,
-            counts.ecn_marks,
-            means,
-            counts.depth_max,
-        )
-        columns += (counts.trims, counts.pauses, counts.pause_time / PICOSECONDS)
-        for port, *values in zip(self._ports, *(np.asarray(each).tolist() for each in columns), strict=True):
+        counts.update(mean=depth_sum / np.maximum(served, 1), pausing_s=counts["pause_time"] / PICOSECONDS)
+        return [counts[name] for name in _FIGURES]
+
+    def _samples(self, now_s: float, figures: list[Array]) -> Iterator[PortSample]:
+        for port, *values in zip(self._ports, *(column.tolist() for column in figures), strict=True):
             yield PortSample(now_s, *port, *values)
 
     def finish(self, conductor: Conductor, done: bool) -> Outcome:

@@ -154,9 +154,8 @@ def link_tables(run: Run) -> Iterator[Block]:
     yield Table("The busiest links", columns, cells, "links.csv has them all.")
 
 
-def ports(run: Run, axis: TimeAxis) -> Iterator[Block]:
+def ports(run: Run, carried: traffic.Traffic, axis: TimeAxis) -> Iterator[Block]:
     """Throughput, queue depth, marks and drops: of every port as a map, and of the leading ones as lines."""
-    carried = traffic.read(run.folder, run.topology, run.summary["duration_s"], run.scale)
     series, width_s = carried.series, carried.edges_s[1]
     names = [f"{port.node} → {port.peer}" for port in carried.ports]
     if len(set(names)) < len(names):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from testbed.base import outputs
@@ -28,7 +28,9 @@ def _document(page: Page) -> str:
     loader = jinja2.PackageLoader("testbed.report", "render")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    library = Path(str(metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+    plotly = find_spec("plotly")
+    assert plotly and plotly.origin
+    library = Path(plotly.origin).with_name("package_data") / "plotly.min.js"
     return templates.get_template("page.html").render(
         page=page,
         policy=_POLICY,

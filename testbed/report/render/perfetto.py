@@ -91,7 +91,7 @@ def _hosts(run: Run, tracks: _Tracks) -> Iterator[Json]:
 
 
 def _ports(run: Run, tracks: _Tracks) -> Iterator[Json]:
-    carried = traffic.read(run.folder, run.topology, run.summary["duration_s"], run.scale)
+    carried = traffic.of(run)
     times_us = (carried.edges_s * 1e6).round(3).tolist()
     counters = {
         "real Gbit/s": carried.load * carried.rates_bps[:, None] / 1e9,
