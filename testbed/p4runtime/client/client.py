@@ -50,22 +50,16 @@ class Client(ABC):
 
     def load(self, program: Program) -> None:
         """Give the switch its program."""
-        request = self._request(p4runtime_pb2.SetForwardingPipelineConfigRequest)
-        request.action = request.VERIFY_AND_COMMIT
-        request.config.p4info.CopyFrom(program.info.message)
-        request.config.p4_device_config = program.json
         try:
-            self.stub.SetForwardingPipelineConfig(request, timeout=DEADLINE_S)
+            self._load(program)
         except grpc.RpcError as error:
             raise self.failure(f"load {program.name}", error) from None
 
     def write(self, updates: Sequence[Message], places: Sequence[str] = ()) -> None:
         """Apply `p4.v1.Update`s in order. `places` says where each came from, for the error message."""
         for start in range(0, len(updates), _BATCH):
-            request = self._request(p4runtime_pb2.WriteRequest)
-            request.updates.extend(updates[start : start + _BATCH])
             try:
-                self.stub.Write(request, timeout=DEADLINE_S)
+                self._write(updates[start : start + _BATCH])
             except grpc.RpcError as error:
                 for index, refusal in enumerate(_statuses(error), start):
                     if refusal.canonical_code != code_pb2.OK:
@@ -87,6 +81,18 @@ class Client(ABC):
         if error.code() == grpc.StatusCode.PERMISSION_DENIED:
             return NotPrimaryError(f"{self.name} did not {task}: another controller is its primary.")
         return RunError(f"{self.name} did not {task}: {error.code().name}: {error.details()}")
+
+    def _load(self, program: Program) -> None:
+        request = self._request(p4runtime_pb2.SetForwardingPipelineConfigRequest)
+        request.action = request.VERIFY_AND_COMMIT
+        request.config.p4info.CopyFrom(program.info.message)
+        request.config.p4_device_config = program.json
+        self.stub.SetForwardingPipelineConfig(request, timeout=DEADLINE_S)
+
+    def _write(self, updates: Sequence[Message]) -> None:
+        request = self._request(p4runtime_pb2.WriteRequest)
+        request.updates.extend(updates)
+        self.stub.Write(request, timeout=DEADLINE_S)
 
     def _request(self, kind: type) -> Message:
         request = kind(device_id=self.device_id)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from testbed.p4.p4info import Message
+from testbed.p4.programs import Program
 from testbed.p4runtime.client.cells import CellQuery, RawCells
 from testbed.p4runtime.client.client import Client
 
 
 class LocalClient(Client):
-    """`stub` has P4Runtime's calls, and also `counter_array(id)`, `send(request)` and `receive()`."""
+    """`stub` has P4Runtime's calls, and those of `LocalStub` that need no request to be built."""
 
     def start_read(self, query: CellQuery) -> Callable[[], RawCells]:
         arrays = [self.stub.counter_array(counter)[list(cells)] for counter, cells in query.indices.items()]
@@ -30,3 +31,9 @@ class LocalClient(Client):
 
     def close(self) -> None:
         """Nothing is open."""
+
+    def _load(self, program: Program) -> None:
+        self.stub.load(program.info.message, program.json)
+
+    def _write(self, updates: Sequence[Message]) -> None:
+        self.stub.apply(updates)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import IPv4Address
 from typing import NamedTuple, TypeVar
 
 from testbed.p4 import contract
 from testbed.p4.entries.entities import Update, keyed_entry, table_entry, update_of
-from testbed.p4.p4info import Message
+from testbed.p4.p4info import Message, P4Info
 from testbed.p4.programs import Program
 from testbed.p4runtime.client.client import Client
 from testbed.p4runtime.client.watching import Registers
@@ -147,6 +147,19 @@ class RouteTables:
         return list(split(sorted(self._hosts)))
 
 
+@lru_cache(maxsize=4096)
+def _update(
+    info: P4Info,
+    table: str,
+    match: object,
+    action: str,
+    params: tuple[object, ...],
+    kind: int = Update.INSERT,
+) -> Message:
+    """Most routes are the same on many switches, and a message is slow to build."""
+    return update_of(table_entry(info, info.tables.by_name[table], [match], action, params), kind)
+
+
 class RouteWriter:
     """Keeps one switch's routing table in step with the fabric."""
 
@@ -166,8 +179,9 @@ class RouteWriter:
         updates = []
         for prefix, hop in wanted.items():
             if self._written.get(prefix) != hop:
-                entry = table_entry(self._info, self._table, [prefix], *self._action(tables.topology, hop))
-                updates.append(update_of(entry, Update.MODIFY if prefix in self._written else Update.INSERT))
+                kind = Update.MODIFY if prefix in self._written else Update.INSERT
+                table, action = self._table.preamble.name, self._action(tables.topology, hop)
+                updates.append(_update(self._info, table, prefix, *action, kind))
         for prefix in sorted(self._written.keys() - wanted.keys()):
             updates.append(update_of(keyed_entry(self._table, [prefix]), Update.DELETE))
         self._client.write(updates)
@@ -183,8 +197,6 @@ class RouteWriter:
                     yield f"register_write {contract.NEXT_PORTS} {slot} {port}"
         for (address, length), hop in self._written.items():
             action, params = self._action(topology, hop)
-            if self._forwarding and isinstance(params, Mapping):
-                params = [params[each.name] for each in self._forwarding.action.params]
             match = f"{IPv4Address(address)}/{length}"
             yield f"table_add {self._table.preamble.name} {action} {match} => {' '.join(map(str, params))}"
 
@@ -195,18 +207,19 @@ class RouteWriter:
             if ports not in first_slots:
                 first_slots[ports] = sum(map(len, first_slots))
                 for slot, port in enumerate(ports, first_slots[ports]):
-                    if table := self._info.tables.by_name.get(contract.NEXT_HOP):
-                        updates.append(update_of(table_entry(self._info, table, [slot], "set_port", [port])))
+                    if contract.NEXT_HOP in self._info.tables.by_name:
+                        updates.append(_update(self._info, contract.NEXT_HOP, slot, "set_port", (port,)))
                     else:
                         self._registers.write_register(self._client.name, contract.NEXT_PORTS, slot, port)
         self._client.write(updates)
         self._first_slots = first_slots
 
-    def _action(self, topology: Topology, hop: Hop) -> tuple[str, Mapping[str, object] | Sequence[object]]:
+    def _action(self, topology: Topology, hop: Hop) -> tuple[str, tuple[object, ...]]:
         name = self._client.name
         if self._forwarding:
             params = {self._forwarding.mac: hop.mac or _SWITCH_MAC, self._forwarding.port: hop.ports[0]}
-            return self._forwarding.action.preamble.name, params
+            action = self._forwarding.action
+            return action.preamble.name, tuple(params[each.name] for each in action.params)
         if hop.mac and len(hop.ports) == 1:
             return "to_host", (hop.ports[0], hop.mac)
         if len(hop.ports) > 1:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
@@ -83,13 +83,18 @@ class Device:
         self.check_id(request.device_id)
         if request.action == _Set.UNSPECIFIED or request.action not in _Set.Action.values():
             raise invalid("the request needs an action, such as VERIFY_AND_COMMIT")
-        try:
+        with _refusing():
             config = None if request.action == _Set.COMMIT else _read_config(request.config)
             if request.action != _Set.VERIFY:
                 with self.lock:
                     self._configure(request.action, config)
-        except Error as error:
-            raise invalid(str(error)) from None
+
+    def load(self, info: p4info.P4Info, device_config: bytes) -> None:
+        """VERIFY_AND_COMMIT, for a caller that will not change `info`."""
+        with _refusing(), self.lock:
+            self._configure(
+                _Set.VERIFY_AND_COMMIT, _Config(info, device_config, None, _parse_program(device_config))
+            )
 
     def get_pipeline(self, request: pb.GetForwardingPipelineConfigRequest) -> pb.ForwardingPipelineConfig:
         """The parts of the configuration that the request asks for."""
@@ -112,13 +117,17 @@ class Device:
     def write(self, request: pb.WriteRequest) -> None:
         """Apply a batch of updates."""
         self.check_id(request.device_id)
+        if request.atomicity != pb.WriteRequest.CONTINUE_ON_ERROR:
+            self._pipeline()
+            raise StatusError(Code.UNIMPLEMENTED, "as on BMv2, the only atomicity is CONTINUE_ON_ERROR")
+        self.apply(request.updates)
+
+    def apply(self, updates: Sequence[pb.Update]) -> None:
+        """The updates of a batch."""
         with self.lock:
-            pipeline = self._pipeline()
-            if request.atomicity != pb.WriteRequest.CONTINUE_ON_ERROR:
-                raise StatusError(Code.UNIMPLEMENTED, "as on BMv2, the only atomicity is CONTINUE_ON_ERROR")
             if self._saved:
-                self._saved.updates.extend(pb.WriteRequest(updates=request.updates).updates)
-            pipeline.write(request.updates)
+                self._saved.updates.extend(pb.WriteRequest(updates=updates).updates)
+            self._pipeline().write(updates)
 
     def read(self, device_id: int, query: Query) -> bytes:
         """A serialised ReadResponse."""
@@ -205,6 +214,14 @@ class Device:
         finally:
             trial.close()
         self._commit(config).write(state)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise invalid(str(error)) from None
 
 
 def _read_config(message: pb.ForwardingPipelineConfig) -> _Config:

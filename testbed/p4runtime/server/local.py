@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from p4.config.v1 import p4info_pb2 as p4info
 from p4.v1 import p4runtime_pb2 as pb
 
 from testbed.p4runtime.server.device import API_VERSION, Device
@@ -48,6 +49,14 @@ class LocalStub:
     ) -> pb.CapabilitiesResponse:
         """The version of P4Runtime."""
         return pb.CapabilitiesResponse(p4runtime_api_version=API_VERSION)
+
+    def load(self, info: p4info.P4Info, device_config: bytes) -> None:
+        """See `Device.load`."""
+        self._device.load(info, device_config)
+
+    def apply(self, updates: Sequence[pb.Update]) -> None:
+        """See `Device.apply`."""
+        self._device.apply(updates)
 
     def send(self, request: pb.StreamMessageRequest) -> None:
         """Send a packet-out or a digest's acknowledgement."""
