@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import re
@@ -31,6 +32,7 @@ COMMANDS = {
     "doctor": "say what is installed and what is missing",
 }
 INTERRUPTED = 128 + signal.SIGINT
+_YOUNG_OBJECTS = 200_000  # between collections. Most objects last, and Python's 700 costs a sixth of a run.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -112,6 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if signal.getsignal(ending) is signal.SIG_DFL:  # nohup's choice stands
                 signal.signal(ending, interrupts.interrupt)
         interrupts.repeat_lost()
+        gc.set_threshold(_YOUNG_OBJECTS)
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="replace")
     try:
