@@ -68,8 +68,7 @@ class Calendar:
         }[when]
 
 
-@dataclass(frozen=True, slots=True)
-class Flow:
+class Flow(NamedTuple):
     """A queue pair or a TCP connection. Its messages are sent and delivered in order."""
 
     source: str

@@ -43,17 +43,18 @@ def totals(outcome: Json) -> Json:
 
 def finish(folder: Path, wall_s: float | None = None, error: str | None = None) -> Run:
     """Work out the tables and the summary from what was recorded, whether or not the run got to its end."""
-    return sum_up(folder, lambda: wall_s, error)[0]
+    return sum_up(folder, outline.read(folder), lambda: wall_s, error)[0]
 
 
 def sum_up(
     folder: Path,
+    job: outline.Outline,
     wall_s: Callable[[], float | None],
     error: str | None,
     sampled: Sequence[tables.Columns] | None = None,
 ) -> tuple[Run, traffic.Traffic]:
     """As `finish`, and gives the traffic too. `wall_s` is asked last, and `sampled` is `traffic.read`'s."""
-    before, job = files.read_json(folder / files.SETUP), outline.read(folder)
+    before = files.read_json(folder / files.SETUP)
     topology = files.read_topology(folder / files.TOPOLOGY)
     closed = (folder / files.OUTCOME).is_file()
     outcome = files.read_json(folder / files.OUTCOME) if closed else dataclasses.asdict(Outcome())

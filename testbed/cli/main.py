@@ -32,7 +32,7 @@ COMMANDS = {
     "doctor": "say what is installed and what is missing",
 }
 INTERRUPTED = 128 + signal.SIGINT
-_YOUNG_OBJECTS = 200_000  # between collections. Most objects last, and Python's 700 costs a sixth of a run.
+_GC_THRESHOLDS = 200_000, 50  # most objects last, so Python's usual 700 and 10 cost a sixth of a run
 
 
 class _Parser(argparse.ArgumentParser):
@@ -114,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if signal.getsignal(ending) is signal.SIG_DFL:  # nohup's choice stands
                 signal.signal(ending, interrupts.interrupt)
         interrupts.repeat_lost()
-        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.set_threshold(*_GC_THRESHOLDS)
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="replace")
     try:

@@ -11,9 +11,9 @@ from testbed.runfolder.records import FlowTotals, InBandRecord, UserSample
 CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 checksum."
 
 
-def flow_totals(counts: Mapping[int, FlowCounts]) -> list[FlowTotals]:
+def flow_totals(counts: Mapping[int, FlowCounts]) -> Iterator[FlowTotals]:
     """Each flow's totals."""
-    return [FlowTotals(flow, *each[:4], each.cnps, each.trims) for flow, each in counts.items()]
+    return (FlowTotals(flow, *each[:4], each.cnps, each.trims) for flow, each in counts.items())
 
 
 def in_band_records(echoes: Iterable[Echo]) -> Iterator[InBandRecord]:

@@ -18,7 +18,7 @@ from testbed.runfolder.files import Json
 from testbed.runfolder.records import Outcome
 
 
-def begin(setup: Experiment, no_twin: str | None = None) -> None:
+def begin(setup: Experiment, no_twin: str | None = None) -> outline.Outline:
     """Write all that is known before the run, with a summary that is marked incomplete."""
     folder, job, settings = setup.folder, setup.job, setup.settings.originals()
     plan = document.describe(setup.plan)
@@ -65,8 +65,9 @@ def begin(setup: Experiment, no_twin: str | None = None) -> None:
     files.write_text(folder / files.EXPERIMENT, setup.settings.portable().originals().to_yaml())
     files.write_json(folder / files.PLAN, plan)
     files.write_topology(folder / files.TOPOLOGY, setup.topology)
-    outline.write(folder, job, setup.topology)
+    outlined = outline.write(folder, job, setup.topology)
     files.write_json(folder / files.SETUP, files.plain(before))
+    return outlined
 
 
 def _files_read(folder: Path, named: Mapping[str, Sequence[str]]) -> Json:

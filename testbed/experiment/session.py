@@ -18,7 +18,7 @@ from testbed.experiment import twin
 from testbed.experiment.opening import begin
 from testbed.experiment.prepare import Experiment, driver_of, prepare
 from testbed.experiment.settings import Settings
-from testbed.runfolder import files
+from testbed.runfolder import files, outline
 from testbed.runfolder.run import Run
 from testbed.runfolder.tables import Columns
 
@@ -57,7 +57,7 @@ def execute(
     """Run, sum up and write the report. However it ends, the folder is left readable."""
     run = run or driver_of(setup.options).run
     started_s = time.monotonic()
-    begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
+    job = begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
     try:
         sampled = run(setup, progress)
     except BaseException as error:
@@ -67,11 +67,11 @@ def execute(
         # On a full disk the first summary stands, which is marked incomplete too.
         with contextlib.suppress(OSError, RunError):
             setup.inputs.note()
-            _finish(setup.folder, lambda: time.monotonic() - started_s, reason)
+            _finish(setup.folder, job, lambda: time.monotonic() - started_s, reason)
         raise
     with files.writing(setup.folder):
         setup.inputs.note()
-    return _finish(setup.folder, lambda: time.monotonic() - started_s, None, sampled)
+    return _finish(setup.folder, job, lambda: time.monotonic() - started_s, None, sampled)
 
 
 def owes_twin(setup: Experiment, run: Run) -> bool:
@@ -87,14 +87,19 @@ def execute_twin(setup: Experiment, progress: Progress = lambda share: None) -> 
     except Error as error:
         raise RunError(f"the twin at true size failed: {error}") from None
     finally:
-        run = _finish(setup.folder, lambda: Run(setup.folder).summary["wall_s"], None)
+        wall_s = Run(setup.folder).summary["wall_s"]
+        run = _finish(setup.folder, outline.read(setup.folder), lambda: wall_s, None)
     return run
 
 
 def _finish(
-    folder: Path, wall_s: Callable[[], float], error: str | None, sampled: list[Columns] | None = None
+    folder: Path,
+    job: outline.Outline,
+    wall_s: Callable[[], float],
+    error: str | None,
+    sampled: list[Columns] | None = None,
 ) -> Run:
-    run, carried = sum_up(folder, wall_s, error, sampled)
+    run, carried = sum_up(folder, job, wall_s, error, sampled)
     try:
         report.write(folder, carried)
     except RunError as failure:

@@ -96,10 +96,11 @@ class Network:
         ]
         self._edge = _first_alike(edges)
         self.server = _first_alike([host.server for host in topology.hosts])
-        self._flows: dict[tuple[str, int, int, int], Flow] = {}
+        # By lane, source and channel, and then by destination.
+        self._flows: dict[tuple[str, int, int], dict[str, Flow]] = defaultdict(dict)
         self._taken: dict[int, set[int]] = defaultdict(set)
         self._trunks: dict[tuple[int, int], _Trunk] = {}
-        self._paths: dict[Flow, list[int]] = {}
+        self._hops: dict[frozenset[int], frozenset[int]] = {}  # one copy of each, for all trunks
         self._crossings: dict[tuple[Pairs, Spreading], _Crossing] = {}
         self._shared: dict[tuple[str, bytes, bytes, bytes], Pairs] = {}
         self._reaches: dict[Pairs, tuple[Reach, Reach]] = {}
@@ -119,21 +120,22 @@ class Network:
 
     def flow(self, lane: str, source: int, destination: int, channel: int) -> Flow:
         """A flow with its seeded source port, which is the same at every scale."""
-        key = lane, source, destination, channel
-        if key not in self._flows:
-            taken, ends = self._taken[source], (self.names[source], self.names[destination])
-            if len(taken) >= (most := MOST_FLOWS_PER_HOST // int(self.links_of[source])):
+        flows, name = self._flows[lane, source, channel], self.names[destination]
+        if name not in flows:
+            taken, ends = self._taken[source], (self.names[source], name)
+            links = int(self.links_of[source])
+            if len(taken) >= (most := MOST_FLOWS_PER_HOST // links):
                 raise InputError(f"{ends[0]} would need over {most:,} flows. Use fewer --channels or hosts.")
             for attempt in itertools.count():
                 text = repr((self._seed, lane, ends, channel, attempt)).encode()
                 draw = int.from_bytes(hashlib.blake2s(text, digest_size=2).digest(), "big")
                 port = FIRST_PORT + draw % (2**16 - FIRST_PORT)
                 # The source port picks the host's link, and a pair's channels take the links in turn.
-                if port not in taken and not (port - channel - destination) % self.links_of[source]:
+                if port not in taken and not (port - channel - destination) % links:
                     break
             taken.add(port)
-            self._flows[key] = Flow(*ends, port)
-        return self._flows[key]
+            flows[name] = Flow(*ends, port)
+        return flows[name]
 
     def shared(self, pairs: Pairs) -> Pairs:
         """The first `Pairs` with this content, so that paths are traced only once."""
@@ -221,16 +223,17 @@ class Network:
                 hops.append({})
                 for node, share in front.items():
                     choices = self._routes.next_hops(node, target)
+                    part = share / len(choices)
                     for port in choices:
-                        hops[-1][self._link[node, port.number]] = share / len(choices)
-                        reached[port.peer] += share / len(choices)
+                        hops[-1][self._link[node, port.number]] = part
+                        reached[port.peer] += part
                 front = reached
             delay_s = sum(min(self.ports[link].link.delay_s for link in hop) for hop in hops[1:-1])
             forwarding_s = sum(self._byte_s[list(hop)].min() for hop in hops[1:-1]) * self.wire.payload_bytes
             own = hops[self._shared_part(source, destination)]
             self._trunks[source, destination] = _Trunk(
                 {link: share for hop in own for link, share in hop.items()},
-                [frozenset(hop) for hop in hops[1:-1]],
+                [self._hops.setdefault(cut, cut) for cut in map(frozenset, hops[1:-1])],
                 Reach(delay_s, forwarding_s, len(hops) - 1),
             )
         return self._trunks[source, destination]
@@ -260,11 +263,9 @@ class Network:
         for pair, source, destination, channels in zip(*(column.tolist() for column in columns), strict=True):
             for channel in range(channels):
                 flow = self.flow(pairs.lane, source, destination, channel)
-                if flow not in self._paths:
-                    ports = self.path(flow)[self._shared_part(source, destination)]
-                    self._paths[flow] = [self._link[port.node, port.number] for port in ports]
-                links += self._paths[flow]
-                rows += [pair] * len(self._paths[flow])
+                ports = self.path(flow)[self._shared_part(source, destination)]
+                links += [self._link[port.node, port.number] for port in ports]
+                rows += [pair] * len(ports)
         row = np.array(rows, dtype=np.int64)
         return _Crossing(np.arange(len(pairs)), row, np.array(links, dtype=np.int64), 1 / pairs.channels[row])
 

@@ -39,11 +39,11 @@ class World(Protocol):
 
 @dataclass(slots=True)
 class _Followers:
-    """The steps that wait for one event: ours in this iteration and the next, and other runners' hosts."""
+    """By a step, what waits for it: our steps in this iteration and the next, and other runners' hosts."""
 
-    now: list[int] = field(default_factory=list)
-    next: list[int] = field(default_factory=list)
-    hosts: list[str] = field(default_factory=list)
+    now: dict[int, list[int]] = field(default_factory=dict)
+    next: dict[int, list[int]] = field(default_factory=dict)
+    hosts: dict[int, list[str]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -103,8 +103,8 @@ class Runner:
             for index, step in enumerate(job.steps)
             if step.flow is not None and job.flows[step.flow].destination in self._hosts
         ]
-        self._on_finish: dict[int, _Followers] = {}  # a gap ends, or a message is acknowledged
-        self._on_arrival: dict[int, _Followers] = {}  # a message is delivered, or a signal comes
+        self._on_finish = _Followers()  # a gap ends, or a message is acknowledged
+        self._on_arrival = _Followers()  # a message is delivered, or a signal comes
         self._connect()
         self._templates: dict[tuple[frozenset[When], ...], tuple[dict[int, int], list[int], int]] = {}
         self._slowness: dict[str, float] = {}
@@ -126,12 +126,15 @@ class Runner:
                     seen_here = origin in self._hosts
                     if not ours and not seen_here:
                         continue
-                    table = self._on_finish if seen_here and not arrives else self._on_arrival
-                    followers = table.get(before) or table.setdefault(before, _Followers())
+                    followers = self._on_finish if seen_here and not arrives else self._on_arrival
                     if ours:
-                        (followers.next if lagged else followers.now).append(index)
-                    elif step.host not in followers.hosts:
-                        followers.hosts.append(step.host)
+                        (followers.next if lagged else followers.now).setdefault(before, []).append(index)
+                    elif step.host not in followers.hosts.setdefault(before, []):
+                        followers.hosts[before].append(step.host)
+        alike: dict[tuple[int, ...], list[int]] = {}  # an exchange's messages mostly have the same followers
+        for table in self._on_finish.now, self._on_finish.next, self._on_arrival.now, self._on_arrival.next:
+            for before, later in table.items():
+                table[before] = alike.setdefault(tuple(later), later)
 
     def _reset(self, first: int) -> None:
         self._first = self._unopened = first
@@ -292,16 +295,13 @@ class Runner:
                 self._open[iteration] = _Iteration(waiting.copy(), events)
                 self._ready.extend((step, iteration, time_s) for step in roots)
 
-    def _release(self, table: dict[int, _Followers], step: int, iteration: int, time_s: float) -> None:
-        followers = table.get(step)
-        if followers is None:
-            return
-        for host in followers.hosts:
+    def _release(self, followers: _Followers, step: int, iteration: int, time_s: float) -> None:
+        for host in followers.hosts.get(step, ()):
             self._world.signal(host, self._token(step, iteration))
-        if followers.now:
-            self._satisfy(followers.now, iteration, time_s)
-        if followers.next:
-            self._satisfy(followers.next, iteration + 1, time_s)
+        if step in followers.now:
+            self._satisfy(followers.now[step], iteration, time_s)
+        if step in followers.next:
+            self._satisfy(followers.next[step], iteration + 1, time_s)
 
     def _satisfy(self, steps: list[int], iteration: int, time_s: float) -> None:
         if iteration >= self._unopened:

@@ -48,7 +48,10 @@ class Routes:
         }
         self.edges = {name: tuple(port.peer for port in ports) for name, ports in self._uplinks.items()}
         self._distances: dict[tuple[str, ...], dict[str, int]] = {}
-        self._choices: dict[tuple[str, tuple[str, ...]], tuple[Port, ...]] = {}
+        self._shifts = {switch.name: hash_shift(switch.tier) for switch in topology.switches}
+        alike: dict[tuple[str, ...], dict[str, tuple[Port, ...]]] = {}
+        # For each host, the next hops of the nodes that are not its own switches.
+        self._choices = {name: alike.setdefault(edges, {}) for name, edges in self.edges.items()}
 
     def _distance_to(self, edges: tuple[str, ...]) -> dict[str, int]:
         if edges not in self._distances:
@@ -64,17 +67,22 @@ class Routes:
 
     def next_hops(self, node: str, host: str) -> tuple[Port, ...]:
         """The ports of a switch or a host on shortest paths to `host`, by number; none if it is cut off."""
+        if (known := self._choices[host].get(node)) is not None:
+            return known
         edges = self.edges[host]
         if node in edges:
-            return tuple(
-                self.topology.ports[node][p.peer_number] for p in self._uplinks[host] if p.peer == node
-            )
-        if (node, edges) not in self._choices:
-            distance = self._distance_to(edges)
-            ports = [p for p in self._uplinks.get(node) or self._trunks.get(node, []) if p.peer in distance]
+            own = self.topology.ports[node]
+            return tuple([own[port.peer_number] for port in self._uplinks[host] if port.peer == node])
+        distance = self._distance_to(edges)
+        if node in distance:
+            nearer = distance[node] - 1
+            found = tuple([port for port in self._trunks[node] if distance[port.peer] == nearer])
+        else:
+            ports = [port for port in self._uplinks.get(node, ()) if port.peer in distance]
             nearest = min((distance[port.peer] for port in ports), default=0)
-            self._choices[node, edges] = tuple(port for port in ports if distance[port.peer] == nearest)
-        return self._choices[node, edges]
+            found = tuple(port for port in ports if distance[port.peer] == nearest)
+        self._choices[host][node] = found
+        return found
 
     def connects(self, source: str, destination: str) -> bool:
         """Whether any path joins two hosts."""
@@ -96,8 +104,8 @@ class Routes:
     def pick(self, switch: str, host: str, hash_value: int | None) -> Port:
         """One of the next hops. Without a flow's hash, the destinations take turns."""
         choices = self.next_hops(switch, host)
-        tier = self.topology.switch[switch].tier
         if hash_value is not None:
-            return choices[(hash_value >> hash_shift(tier)) % len(choices)]
+            return choices[(hash_value >> self._shifts[switch]) % len(choices)]
+        tier = self.topology.switch[switch].tier
         pinned = [port for port in choices if (switch, host, port.number) in self._pinned]
         return pinned[0] if pinned else choices[(self._turn[host] >> tier) % len(choices)]

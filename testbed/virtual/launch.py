@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,6 +57,7 @@ def run(setup: Setup, progress: Progress) -> list[Columns]:
             baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
             with usercode.rehearsing():
                 without_s[fault.text], _ = _run(baseline, part(number), {}, is_kept=False)
+        gc.collect()  # a run is full of cycles
     return _run(setup, part(len(costed)), without_s)[1]
 
 

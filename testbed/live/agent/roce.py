@@ -73,7 +73,7 @@ class _RoceTransport(Transport):
         return self._card.counts().progress
 
     def totals(self) -> list[FlowTotals]:
-        return roce_records.flow_totals(self._card.flow_counts())
+        return list(roce_records.flow_totals(self._card.flow_counts()))
 
     def telemetry(self) -> Telemetry:
         echoes = [echo._replace(time_s=echo.time_s - self._epoch_s) for echo in self._card.take_echoes()]
