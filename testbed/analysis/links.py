@@ -58,7 +58,10 @@ def follow_ecmp(links: Columns, topology: Topology, expected: bool) -> bool:
     """Whether the counters bear out the paths of the bundled hash. A user's program may pick others."""
     if not expected:
         return len(topology.links) < len(topology.ports)  # a tree has no other paths
-    trunk = np.isin(links["node"], list(topology.switch)) & np.isin(links["peer"], list(topology.switch))
+    trunk = [
+        a in topology.switch and b in topology.switch
+        for a, b in zip(links["node"], links["peer"], strict=True)
+    ]
     planned, sent = links["ecmp_bytes"][trunk], links["tx_bytes"][trunk]
     if not planned.sum() or not sent.sum():
         return not planned.sum()

@@ -32,7 +32,7 @@ COMMANDS = {
     "doctor": "say what is installed and what is missing",
 }
 INTERRUPTED = 128 + signal.SIGINT
-_GC_THRESHOLDS = 200_000, 50  # most objects last, so Python's usual 700 and 10 cost a sixth of a run
+_GC_THRESHOLDS = 20_000, 500  # most objects last, so Python's usual 700 and 10 cost a sixth of a run
 
 
 class _Parser(argparse.ArgumentParser):

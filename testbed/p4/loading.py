@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from testbed.base import locations, reading
@@ -17,7 +17,7 @@ from testbed.p4.entries.runtime_json import read_runtime_json
 from testbed.p4.finding import find_program
 from testbed.p4.options import ProgramOptions
 from testbed.p4.p4info import Objects, P4Info
-from testbed.p4.programs import DROP_PORT, Program, Programs, SwitchProgram, TelemetryKind, Watched
+from testbed.p4.programs import DROP_PORT, Entry, Program, Programs, SwitchProgram, TelemetryKind, Watched
 from testbed.topology.graph import Switch, Topology
 
 _ENDINGS_IN_A_FOLDER = ("-runtime.json", "-commands.txt", ".json", ".txt")
@@ -58,6 +58,7 @@ def load_programs(
 
     watched = _watched(options.telemetry, distinct)
     files = _entry_files(options.entries, topology)
+    read = lru_cache(maxsize=4)(_read_entries)  # switches often share their files
     switches = {}
     for switch in topology.switches:
         program = chosen[switch.name]
@@ -69,7 +70,7 @@ def load_programs(
                     f"so {program.name} gets generated routes."
                 )
             )
-        entries = _read_entries([*listed, *files[switch.name]], program.info)
+        entries, updates = read((*listed, *files[switch.name]), program.info)
         notes += entries.notes
         table = contract.routing_table(program.info)
         generate_routes = table is not None and not entries.entries_of(table)
@@ -79,7 +80,7 @@ def load_programs(
             _check_room(program, topology)
         switches[switch.name] = SwitchProgram(
             program,
-            entries.updates(),
+            updates,
             tuple(entries.register_writes),
             generate_routes,
             watched[program.json_path],
@@ -113,12 +114,12 @@ def _entry_files(paths: Iterable[str], topology: Topology) -> dict[str, list[Pat
     return files
 
 
-def _read_entries(files: Iterable[Path], info: P4Info) -> EntrySet:
+def _read_entries(files: Iterable[Path], info: P4Info) -> tuple[EntrySet, tuple[Entry, ...]]:
     entries = EntrySet(info)
     for file in files:
         is_json = reading.looks_like_json(reading.read_text(file), "{[")
         (read_runtime_json if is_json else read_commands)(file, entries)
-    return entries
+    return entries, entries.updates()
 
 
 def _is_for_another_program(file: Path, program: Program) -> bool:

@@ -210,9 +210,10 @@ class ControlPlane:
     def _write_entries(self, name: str) -> None:
         given, client = self._programs.switches[name], self._clients[name]
         updates = [p4runtime_pb2.Update.FromString(entry.update) for entry in given.entries]
-        taken = {entry_key(update.entity.table_entry) for update in updates}
         switch, options = self._topology.switch[name], self._programs.options
-        ours = threshold_entries(given.program.info, options, self._topology, switch, self._queues)
+        ours = list(threshold_entries(given.program.info, options, self._topology, switch, self._queues))
+        tables, theirs = {entry.table_id for entry in ours}, (update.entity.table_entry for update in updates)
+        taken = {entry_key(entry) for entry in theirs if entry.table_id in tables}
         client.write([update_of(entry) for entry in ours if entry_key(entry) not in taken])
         if contract.FEEDBACK in given.program.info.counters.by_name:
             session = clone_session(contract.FEEDBACK_SESSION, [(0, 0)])  # no link has port 0

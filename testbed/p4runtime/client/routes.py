@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from ipaddress import IPv4Address
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
 from testbed.p4 import contract
@@ -39,6 +40,7 @@ def aggregate(hops: Mapping[int, T]) -> dict[Prefix, T]:
     """
     addresses = sorted(hops)
     order = {hop: position for position, hop in enumerate(hops.values())}
+    changes = list(accumulate((hops[a] != hops[b] for a, b in pairwise(addresses)), initial=0))
     table: dict[Prefix, T] = {}
     candidates: dict[tuple[int, int], set[T]] = {}
 
@@ -51,7 +53,7 @@ def aggregate(hops: Mapping[int, T]) -> dict[Prefix, T]:
         return (start, middle), (middle, end)
 
     def gather(start: int, end: int) -> set[T]:
-        if end - start == 1:
+        if changes[start] == changes[end - 1]:
             found = {hops[addresses[start]]}
         else:
             low, high = (gather(*half) for half in halves(start, end))
@@ -64,7 +66,7 @@ def aggregate(hops: Mapping[int, T]) -> dict[Prefix, T]:
             spare = 32 - length(start, end)
             inherited = min(candidates[start, end], key=order.__getitem__)
             table[addresses[start] >> spare << spare, 32 - spare] = inherited
-        if end - start > 1:
+        if changes[start] != changes[end - 1]:
             for half in halves(start, end):
                 choose(*half, inherited)
 

@@ -73,7 +73,7 @@ def demands(
         for host, drive_s in pattern.drive_s.items():
             busy_s[links + host] = drive_s
         alone_s = max(alone_s + return_s, pattern.paced_s, *pattern.drive_s.values())
-        used = np.flatnonzero(busy_s)
+        used = np.flatnonzero(busy_s != 0)
         uses[pattern] = used, np.round(busy_s[used] / alone_s, 6)
         signature[used] += uses[pattern][1] * random.random()
         found[pattern] = Demand(alone_s, {}, flow_bytes / alone_s if alone_s else 0.0)
