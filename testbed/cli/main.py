@@ -87,7 +87,7 @@ def _plain_words(words: Sequence[str], parser: _Parser) -> list[str]:
     return plain
 
 
-def _dispatch(words: Sequence[str]) -> int:
+def _dispatch(words: Sequence[str], owns_process: bool) -> int:
     if len(words) == 2 and words[0].lower() == "help":
         words = [words[1], "--help"]
     name = words[0].lower() if words else "help"
@@ -99,6 +99,8 @@ def _dispatch(words: Sequence[str]) -> int:
     if name == "export":
         words = [word.lower() for word in words[:2]] + list(words[2:])  # its format's name
     command = importlib.import_module(f"testbed.cli.{name}")  # all of them take 0.6 s
+    if owns_process:
+        gc.freeze()  # so that the exit need not take the modules apart, which costs 0.1 s
     parser = _Parser(f"testbed {name}", description=command.__doc__, allow_abbrev=False)
     command.configure(parser)
     return int(command.run(parser.parse_args(_plain_words(words[1:], parser))))
@@ -118,7 +120,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="replace")
     try:
-        code = _dispatch(sys.argv[1:] if argv is None else argv)
+        code = _dispatch(sys.argv[1:] if argv is None else argv, argv is None)
         sys.stdout.flush()
         return code
     except Error as error:

@@ -6,14 +6,17 @@ import dataclasses
 import os
 from collections.abc import Collection
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from testbed.base import locations
 from testbed.base.notes import warning
-from testbed.workload import deepspeed, derive, fitting, micro, model_file, traces
+from testbed.workload import micro, model_file
 from testbed.workload.gpus import GPUS
 from testbed.workload.operations import Cluster, Compute, Workload
 from testbed.workload.options import WorkloadOptions
-from testbed.workload.training import Request
+
+if TYPE_CHECKING:
+    from testbed.workload.training import Request
 
 
 def load(
@@ -26,22 +29,30 @@ def load(
     name = locations.plain(options.model)
     if name in micro.NAMES and not os.path.isfile(options.model):
         workload = _noting_unused(micro.build(name, options, cluster, seed), options, ("size", "dp"))
-    elif trace := traces.read(model_file.find(options.model, micro.NAMES), options, cluster):
-        workload = _noting_unused(trace, options, ("dp", "ep", "rank_order"))
     else:
-        request = request_for(options)
-        workload = derive.workload(request, fitting.choose(request, cluster), cluster, seed, fold)
-        workload = _noting_unused(workload, options, vars(options).keys() - {"size"})
+        workload = _from_file(options, cluster, seed, fold)
     workload = replace(workload, gpu=GPUS[options.gpu])
     return workload if options.compute else _without_compute(workload)
 
 
+def _from_file(options: WorkloadOptions, cluster: Cluster | None, seed: int, fold: bool) -> Workload:
+    from testbed.workload import derive, fitting, traces  # 0.05 s, which a micro-workload is spared
+
+    if trace := traces.read(model_file.find(options.model, micro.NAMES), options, cluster):
+        return _noting_unused(trace, options, ("dp", "ep", "rank_order"))
+    request = request_for(options)
+    workload = derive.workload(request, fitting.choose(request, cluster), cluster, seed, fold)
+    return _noting_unused(workload, options, vars(options).keys() - {"size"})
+
+
 def request_for(options: WorkloadOptions) -> Request:
     """Read the model and the DeepSpeed configuration that `options` name."""
+    from testbed.workload import deepspeed, training  # 0.02 s
+
     model, notes = model_file.read(model_file.find(options.model, micro.NAMES))
     if options.mtp_layers is not None:
         model = replace(model, mtp_layers=options.mtp_layers)
-    request = Request(model, options, notes=notes)
+    request = training.Request(model, options, notes=notes)
     return deepspeed.apply(request) if options.deepspeed else request
 
 

@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from testbed.engine.core.binding import CData, core
 from testbed.engine.core.build import ffi
@@ -14,6 +15,9 @@ from testbed.p4.ir import model, packing
 from testbed.p4.ir.entries import Call, Entry, Group, Match, Member, Target
 
 T = TypeVar("T")
+
+# A program's own entries, packed once for all its switches. They are calls, so they hold no address.
+_OWN_ENTRIES: WeakKeyDictionary[model.Table, list[tuple[packing.PackedKey, bytes]]] = WeakKeyDictionary()
 
 
 class _Handles(Generic[T]):
@@ -146,24 +150,28 @@ class MatchTable:
         )
         if addresses:
             self._write_default(None)
-        for entry in declared.entries:
-            self._insert(entry)
+        if declared not in _OWN_ENTRIES:
+            _OWN_ENTRIES[declared] = [self._pack(entry) for entry in declared.entries]
+        for entry, packed in zip(declared.entries, _OWN_ENTRIES[declared], strict=True):
+            self._insert(entry, *packed)
 
     def add(self, entry: Entry) -> int:
         """Returns the entry's handle."""
         self._check_mutable()
         if not self._declared.keys:
             raise Refused("NO_TABLE_KEY", self._declared.name)
-        return self._insert(entry)
+        return self._insert(entry, *self._pack(entry))
 
-    def _insert(self, entry: Entry) -> int:
+    def _pack(self, entry: Entry) -> tuple[packing.PackedKey, bytes]:
         key, data = self._pack_key(entry.key, entry.priority), self._pack_target(entry.target)
+        words = b"".join(to_words(part, self._layout.words) for part in (key.value, key.mask)) + data
+        return key, words + bytes(ffi().sizeof("struct meter") if self._declared.meter is not None else 0)
+
+    def _insert(self, entry: Entry, key: packing.PackedKey, words: bytes) -> int:
         if key in self._by_key:
             raise Refused("DUPLICATE_ENTRY", self._declared.name)
         if len(self._by_key) >= self._declared.size:
             raise Refused("TABLE_FULL", f"{self._declared.name} holds {self._declared.size} entries")
-        words = b"".join(to_words(part, self._layout.words) for part in (key.value, key.mask)) + data
-        words += bytes(ffi().sizeof("struct meter") if self._declared.meter is not None else 0)
         with self._guard():
             handle = self._by_key[key] = self._entries.take()
             rank = key.order << 32 | handle
