@@ -103,7 +103,7 @@ def read(
     most = max(100, min(_MOST_BINS, _MOST_CELLS // len(own)))
     parts = ((np.arange(len(own)), sample) for sample in sampled) if sampled else _stored(folder, own)
     kept = _thin(parts, len(own), end_s, most)
-    times_s = kept["real_time_s"]
+    times_s = kept["real_time_s"].T
     pauses_s = np.diff(times_s[0][np.isfinite(times_s[0])])
     usual_s = np.median(pauses_s) if len(pauses_s) else end_s
     edges_s = np.linspace(0, end_s, max(1, min(most, round(end_s / usual_s))) + 1)
@@ -116,12 +116,12 @@ def read(
     for rows in together.values():
         if len(filled := np.flatnonzero(np.isfinite(times_s[rows[0]]))):
             # The last poll may come well after the job, but what it counts was sent by then.
-            at_s, cells = np.minimum(times_s[rows[0], filled], end_s), np.ix_(rows, filled)
+            at_s, cells = np.minimum(times_s[rows[0], filled], end_s), (filled[:, None], rows)
             for name in counted:
-                series[name][rows] = np.diff(_interpolate(at_s, kept[name][cells], edges_s))
-                totals[name][rows] = kept[name][rows, filled[-1]]
+                series[name][rows] = np.diff(_interpolate(at_s, kept[name][cells], edges_s), axis=0).T
+                totals[name][rows] = kept[name][filled[-1], rows]
             for name in _LEVELS:
-                series[name][rows] = _hold(at_s, kept[name][cells], edges_s)
+                series[name][rows] = _hold(at_s, kept[name][cells], edges_s).T
     del kept, times_s  # the largest arrays of a run
     uplinks = [port for name in topology.host for port in topology.ports[name].values()]
     ports = own + uplinks
@@ -148,7 +148,7 @@ def _stored(folder: Path, ports: list[Port]) -> Iterator[tuple[Array, Columns]]:
 def _thin(parts: Iterable[tuple[Array, Columns]], ports: int, end_s: float, bins: int) -> Columns:
     """Each port's last time and counts and its highest levels, in each bin and in one more after the end.
 
-    The time is NaN where there is no sample.
+    A bin is a row, and the time is NaN where there is no sample. A counter that a part lacks is 0 in it.
     """
     kept: Columns = {name: np.zeros((bins + 2, ports)) for name in _COUNTERS}
     kept |= {name: np.full((bins + 2, ports), np.nan) for name in ("real_time_s", *_LEVELS)}
@@ -156,25 +156,25 @@ def _thin(parts: Iterable[tuple[Array, Columns]], ports: int, end_s: float, bins
         column = np.clip(np.ceil(samples["real_time_s"] / end_s * bins), 0, bins + 1).astype(int)
         cells = column * ports + row
         for name in _READ:
-            if name not in _COUNTERS or samples[name].any():
+            if name in samples:
                 np.fmax.at(kept[name].reshape(-1), cells, samples[name].astype(float))
-    return {name: values.T for name, values in kept.items()}
+    return kept
 
 
 def _interpolate(times_s: Array, counts: Array, edges_s: Array) -> Array:
-    """What `np.interp` gives for each row of counts, which are 0 at time 0."""
-    times_s, counts = np.r_[0, times_s, np.inf], np.c_[np.zeros(len(counts)), counts, counts[:, -1]]
+    """What `np.interp` gives for each column of counts, which are 0 at time 0."""
+    times_s, counts = np.r_[0, times_s, np.inf], np.vstack([np.zeros(counts.shape[1]), counts, counts[-1]])
     last = np.searchsorted(times_s, edges_s, "right") - 1
-    slopes = (counts[:, last + 1] - counts[:, last]) / (times_s[last + 1] - times_s[last])
-    return slopes * (edges_s - times_s[last]) + counts[:, last]
+    slopes = np.diff(counts, axis=0)[last] / np.diff(times_s)[last, None]
+    return slopes * (edges_s - times_s[last])[:, None] + counts[last]
 
 
 def _hold(times_s: Array, levels: Array, edges_s: Array) -> Array:
-    """Each row's levels in bins. A sample speaks for the time since the one before, and no peak is lost."""
-    held = levels[:, np.minimum(np.searchsorted(times_s, (edges_s[1:] + edges_s[:-1]) / 2), len(times_s) - 1)]
+    """Columns of levels in bins. A sample speaks for the time since the one before, and no peak is lost."""
+    held = levels[np.minimum(np.searchsorted(times_s, (edges_s[1:] + edges_s[:-1]) / 2), len(levels) - 1)]
     middles_s = (times_s + np.r_[0, times_s[:-1]]) / 2
-    for sample, place in enumerate(np.clip(np.searchsorted(edges_s, middles_s) - 1, 0, len(edges_s) - 2)):
-        held[:, place] = np.fmax(held[:, place], levels[:, sample])
+    for sample, place in enumerate(np.clip(np.searchsorted(edges_s, middles_s) - 1, 0, len(held) - 1)):
+        held[place] = np.fmax(held[place], levels[sample])
     return held
 
 

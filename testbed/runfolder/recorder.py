@@ -68,16 +68,21 @@ class Recorder:
 
     def all_ports(self, time_s: float, figures: Sequence[Array]) -> Columns:
         """Add a sample of every switch port, in the topology's order: the fields of `PortSample` that follow
-        `port`, as columns. Gives their figures as ports.csv now has them.
+        `port`, as columns. Gives the figures as ports.csv now has them, but for counters that are all zero.
         """
         columns = dict(zip(PortSample._fields[3:], figures, strict=True))
         real_s = f"{self._real(time_s):.9f}"
         means, columns["queue_mean"] = _rounded(columns["queue_mean"], 2, "0.0")
         pausing, columns["pausing_s"] = _rounded(self._real(columns["pausing_s"]), 9, "0")
         ready = {"queue_mean": means, "real_time_s": real_s, "pausing_s": pausing}
-        cells = [ready.get(name) or tables.cells(columns[name]) for name in list(tables.PORTS.columns)[4:]]
-        self._writer(tables.PORTS).add_lines(len(self._places), [f"{time_s:.9f}", self._places, *cells])
-        return {**columns, "real_time_s": np.full(len(self._places), float(real_s))}
+        cells = {
+            name: ready.get(name) or tables.cells(columns[name]) for name in list(tables.PORTS.columns)[4:]
+        }
+        self._writer(tables.PORTS).add_lines(
+            len(self._places), [f"{time_s:.9f}", self._places, *cells.values()]
+        )
+        columns["real_time_s"] = np.broadcast_to(float(real_s), len(self._places))
+        return {name: columns[name] for name in columns if cells[name] != "0" or name == "queue_max"}
 
     def steps(self, records: Iterable[StepRecord]) -> None:
         """Add finished steps, in any order."""
@@ -134,10 +139,10 @@ class Recorder:
 
 def _rounded(values: Array, digits: int, zero: str) -> tuple[str | list[str], Array]:
     """A column that is mostly zero, as cells and as the numbers that those stand for."""
-    if not values.any():
+    if not len(rows := values.nonzero()[0]):
         return zero, values
     cells, rounded = [zero] * len(values), values.copy()
-    for row in np.flatnonzero(values).tolist():
+    for row in rows.tolist():
         cells[row] = f"{values[row]:.{digits}f}"
         rounded[row] = float(cells[row])
     return cells, rounded

@@ -129,7 +129,7 @@ def quoted(text: str) -> str:
 def cells(values: Array) -> str | list[Any]:
     """A column as `Writer.add_lines` takes it."""
     if values.dtype.kind in "iu":
-        return values.tolist() if values.any() else "0"
+        return values.tolist() if np.count_nonzero(values) else "0"
     items = values.tolist()
     if values.dtype.kind == "f":
         return [f"{value:.12g}" if math.isfinite(value) else "" for value in items]
@@ -191,7 +191,7 @@ def write(folder: Path, table: CsvFile, columns: dict[str, Any]) -> None:
 
 def _parse(lines: list[str], kinds: Sequence[type | None]) -> Array:
     """A record for each line. A column whose kind is None is only counted."""
-    fields = {float: "f8", int: "i8", str: "O", object: "O", None: "U1"}
+    fields: dict[type | None, str] = {float: "f8", int: "i8", str: "O", object: "O", None: "U1"}
     dtype = np.dtype([("", fields[kind]) for kind in kinds])
     load = partial(np.loadtxt, lines, dtype, comments=None, delimiter=",", quotechar='"', ndmin=1)
     with warnings.catch_warnings():

@@ -1,4 +1,5 @@
 import csv
+import math
 import string
 
 import pytest
@@ -42,4 +43,21 @@ def test_a_damaged_table_is_read_or_refused(tmp_path_factory, text):
 def test_a_missing_column_is_named(tmp_path):
     (tmp_path / "iterations.csv").write_text("iteration\n1\n")
     with pytest.raises(InputError, match="no column job"):
+        tables.read(tmp_path, tables.ITERATIONS)
+
+
+def test_columns_are_written_as_rows_are(tmp_path):
+    rows = [(0, 'a,"b"', 0.1 + 0.2, math.nan, -0.0), (0, "=100%s", 1e-12, math.inf, 3.0)]
+    columns = dict(zip(tables.ITERATIONS.columns, zip(*rows, strict=True), strict=True))
+    tables.write(tmp_path, tables.ITERATIONS, columns)
+    lines = (tmp_path / "iterations.csv").read_text().splitlines()
+    assert lines[1:] == ['0,"a,""b""",0.3,,-0', "0,'=100%s,1e-12,,3"]
+
+
+@pytest.mark.parametrize(
+    "row", ["1.5,main,0,4,4", ",main,0,4,4", "1,main,0,4", "1,main,0,4,4,4", "1,main,x,4,4"]
+)
+def test_a_row_that_does_not_suit_its_columns_is_refused(tmp_path, row):
+    (tmp_path / "iterations.csv").write_text(f"iteration,job,start_s,end_s,duration_s\n{row}\n")
+    with pytest.raises(InputError, match="is damaged"):
         tables.read(tmp_path, tables.ITERATIONS)

@@ -10,7 +10,7 @@ from testbed import report
 def virtual(tmp_path, monkeypatch):
     """Runs in virtual time, from an empty folder, and without the report."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "write", lambda folder: None)
+    monkeypatch.setattr(report, "write", lambda *given: None)
     numbers = itertools.count()
 
     def run(*experiment, **settings):

@@ -11,6 +11,7 @@ from scapy.utils import rdpcap
 
 import testbed
 from testbed import report
+from testbed.analysis.summary import finish
 from testbed.base import locations
 
 EXAMPLES = locations.bundled("examples")
@@ -27,7 +28,7 @@ def run(tmp_path_factory):
     def run(*experiment, **settings):
         run.folder = folder / str(next(numbers))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(report, "write", lambda folder: None)
+            patch.setattr(report, "write", lambda *given: None)
             return testbed.run(*experiment, out=run.folder, clock="virtual", **settings)
 
     return run
@@ -87,6 +88,15 @@ def test_a_seed_gives_the_same_bytes(run):
         assert path.read_bytes() == (second.folder / path.relative_to(first.folder)).read_bytes()
     assert {**first.summary, "wall_s": 0} == {**second.summary, "wall_s": 0}
     assert first.iteration_s != other.iteration_s
+
+
+def test_the_folder_alone_gives_what_the_run_summed_up_from_memory(tmp_path):
+    done = testbed.run(clock="virtual", model="incast", size="4MiB", pfc=True, slowdown=3, out=tmp_path)
+    assert done.summary["pauses"] and done.table("ports")["queue_mean"].any()
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    finish(tmp_path, done.summary["wall_s"])
+    report.write(tmp_path)
+    assert [path.name for path, content in before.items() if path.read_bytes() != content] == []
 
 
 def test_a_slowdown_changes_no_real_time(run):

@@ -23,7 +23,7 @@ PADDED = {**LINE, "p4": DATA / "padded.p4"}
 
 @pytest.fixture
 def run(switch, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "write", lambda folder: None)
+    monkeypatch.setattr(report, "write", lambda *given: None)
     return lambda **settings: testbed.run(out=tmp_path / "run", switch=switch, **settings)
 
 

@@ -15,7 +15,7 @@ SMALL = "generator: leafspine\nleaves: 2\nspines: 2\nhosts_per_leaf: 2\nrate: 10
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "write", lambda folder: None)
+    monkeypatch.setattr(report, "write", lambda *given: None)
     usual = {
         "topo": fabric(tmp_path, SMALL),
         "model": "incast",

@@ -14,7 +14,7 @@ LINE = "hosts: [h1, h2]\nswitches: {s1: {cpu_port: 9}, s2: {}}\nlinks: [h1 - s1,
 def command(tmp_path, monkeypatch, capsys):
     """Runs `testbed` on h1 - s1 - s2 - h2, and gives its exit code and all that it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "write", lambda folder: None)
+    monkeypatch.setattr(report, "write", lambda *given: None)
     (tmp_path / "line.yaml").write_text(LINE)
 
     def run(words):
