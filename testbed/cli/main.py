@@ -117,6 +117,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 signal.signal(ending, interrupts.interrupt)
         interrupts.repeat_lost()
         gc.set_threshold(*_GC_THRESHOLDS)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin for 0.1 s
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="replace")
     try:

@@ -74,16 +74,21 @@ class Appender:
 
 
 def write_text(path: Path, text: str) -> None:
+    """See `write_bytes`."""
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """Replace a file at once. After a failure the old one is still there."""
     draft = path.parent / f".{path.name}.part"
     with writing(path):
         # Such as /dev/stdout, which must stay.
         if path.is_symlink() or (path.exists() and not path.is_file()):
-            path.write_text(text, encoding="utf-8", errors="replace")
+            path.write_bytes(data)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_text(text, encoding="utf-8", errors="replace")
+            draft.write_bytes(data)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -18,11 +18,11 @@ def write(page: Page, path: Path) -> Path:
     """Write the page, with its styles, its data and plotly.js inside it."""
     if outputs.is_taken(path) and _POLICY.encode() not in path.read_bytes():  # which every page of ours has
         raise outputs.refusal(path)
-    files.write_text(path, _document(page))
+    files.write_bytes(path, _document(page))
     return path
 
 
-def _document(page: Page) -> str:
+def _document(page: Page) -> bytes:
     import jinja2  # 0.03 s, which a plan without a page is spared
 
     loader = jinja2.PackageLoader("testbed.report", "render")
@@ -31,12 +31,15 @@ def _document(page: Page) -> str:
     plotly = find_spec("plotly")
     assert plotly and plotly.origin
     library = Path(plotly.origin).with_name("package_data") / "plotly.min.js"
-    return templates.get_template("page.html").render(
+    html = templates.get_template("page.html").render(
         page=page,
         policy=_POLICY,
         figures=files.plain({chart.name: interactive.draw(chart) for chart in page.charts}),
-        plotly=library.read_text(encoding="utf-8"),
+        plotly=library.name,
     )
+    # As text, its 5 MB would take 0.05 s to decode, copy and encode.
+    before, _, after = html.encode(errors="replace").rpartition(library.name.encode())
+    return b"".join((before, library.read_bytes(), after))
 
 
 def page_path(out: Path, name: str) -> Path:
