@@ -17,6 +17,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "06e8026"
 ROUNDS = 3
+_ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # or Python's compiler would be timed too
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def run(*flags: object, source: Path = ROOT) -> Result | None:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         command = [sys.executable, "-m", "testbed", "run", "--out", folder, *map(str, flags)]
         start_s = time.perf_counter()
-        with subprocess.Popen(command, cwd=source, stdout=subprocess.DEVNULL, stderr=errors) as process:
+        with subprocess.Popen(
+            command, cwd=source, env=_ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=errors
+        ) as process:
             _, status, usage = os.wait4(process.pid, 0)
         wall_s = time.perf_counter() - start_s
         if os.waitstatus_to_exitcode(status) not in (0, 3):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import itertools
 import os
 import re
@@ -56,11 +55,9 @@ def read_bytes(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
 
 def decode(data: bytes) -> str:
     """Text from UTF-8 or Windows-1252, or from what a byte-order mark names."""
-    with contextlib.suppress(UnicodeDecodeError):
-        return data.decode("utf-8-sig")
-    from bs4 import UnicodeDammit  # 0.08 s
+    from bs4 import UnicodeDammit  # 0.08 s, in each of a run's helper processes, which read no text
 
-    if data in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return ""  # UnicodeDammit takes an empty result for a failure
     # The first that fits counts. Latin-1 fits all bytes, so no other code page is ever guessed.
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""

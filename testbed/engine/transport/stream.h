@@ -31,7 +31,7 @@ static inline struct record *ring_at(const struct ring *ring, int64_t psn) {
 static inline void ring_reserve(struct ring *ring, int64_t first, int64_t last) {
     if (last - first < ring->capacity)
         return;
-    struct ring larger = {.capacity = ring->capacity ? ring->capacity : 16};
+    struct ring larger = {.capacity = ring->capacity ? ring->capacity : 2};
     while (last - first >= larger.capacity)
         larger.capacity *= 2;
     larger.records = allocate(larger.capacity * sizeof *larger.records);
