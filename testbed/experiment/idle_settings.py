@@ -16,6 +16,7 @@ def in_run(settings: Settings, job: Job) -> Iterator[Note]:
     yield from _unless(
         run.clock == "wall" and run.scale is None, "the wall clock with --scale auto", settings, "budget"
     )
+    yield from _unless(not run.pcap or run.threads == 1, "a run without --pcap", settings, "threads")
     yield from _unless(repairs, "a down or flap fault", settings, "repair")
     yield from _unless(
         repairs and settings.faults.repair, "a down or flap fault that is repaired", settings, "detect_delay"

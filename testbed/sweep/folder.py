@@ -70,9 +70,10 @@ class Task:
 def tasks_of(sweep: Sweep, out: Path) -> list[Task]:
     """Every run. A folder is named by a hash of the settings and files, so an edit gets a new one."""
     tasks, refusals = [], []
-    records: dict[str, inputs.Record] = {}  # by the settings that name files
+    records: dict[str, inputs.Record] = {}  # by the settings that name files, or choose bundled ones
     for point in sweep.points:
-        record = records.get(named := repr(point.settings.paths()))
+        choices = point.settings.transport.transport, point.settings.program.compiler
+        record = records.get(named := repr((point.settings.paths(), choices)))
         if record is None:
             record = inputs.Record()
             try:

@@ -35,7 +35,7 @@ def run(
         tempfile.TemporaryDirectory(prefix="testbed-") as scratch,
     ):
         fcntl.flock(lock, turn)
-        settings = settings.replace(threads=settings.run.threads or threads)
+        settings = settings.replace(threads=settings.run.threads or (1 if settings.run.pcap else threads))
         experiment = Path(scratch, "experiment.yaml")
         experiment.write_text((settings.originals() if copies else settings).to_yaml(), encoding="utf-8")
         if copies:

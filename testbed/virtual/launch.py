@@ -80,9 +80,11 @@ def _run(
             observer = Observer(setup, fabric, recorder)
             clock = Clock(setup, fabric, observer, progress, watch)
             try:
-                clock.run()
+                with contextlib.ExitStack() as ending:
+                    ending.callback(observer.finish, clock.conductor)
+                    clock.run()
             finally:
-                outcome = observer.finish(clock.conductor, clock.done)
+                outcome = observer.outcome(clock.conductor, clock.done)
         ends_s = {job: setup.job.scale.real_s(end_s) for job, end_s in observer.ends_s.items()}
         lost_s = {
             fault: {job: ends_s[job] - end_s for job, end_s in others_s.items()}

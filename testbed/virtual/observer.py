@@ -89,13 +89,17 @@ class Observer:
         for port, *values in zip(self._ports, *(column.tolist() for column in figures), strict=True):
             yield PortSample(now_s, *port, *values)
 
-    def finish(self, conductor: Conductor, done: bool) -> Outcome:
-        """Record the rest, whether or not the job is done."""
+    def finish(self, conductor: Conductor) -> None:
+        """Record the rest, whether or not the job is done. The user's controller has a last turn."""
         fabric = self._fabric
         self._recorder.flows(roce_records.flow_totals(fabric.transport.flow_counts()))
         if faults := conductor.records():
             self._recorder.faults(faults)
         self.sample(max(fabric.network.now_s, self._sampled_s + 1e-9), final=True)
+
+    def outcome(self, conductor: Conductor, done: bool) -> Outcome:
+        """The totals so far."""
+        fabric = self._fabric
         totals, hosts = fabric.network.totals(), fabric.transport.counts()
         switch_ports = [totals.ports[port] for port in self._ports]
         drops = Drops(

@@ -13,6 +13,8 @@ import testbed
 from testbed import report
 from testbed.analysis.summary import finish
 from testbed.base import locations
+from testbed.base.errors import RunError
+from testbed.runfolder.run import Run
 
 EXAMPLES = locations.bundled("examples")
 INCAST = {"model": "incast", "size": "16MiB", "scale": 1}
@@ -177,3 +179,12 @@ def test_tshark_dissects_a_capture(capture):
     command = "tshark", "-n", "-r", capture, *fields
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert {line.strip() for line in lines} == {"0", "1", "2", "17", "129"}
+
+
+def test_a_run_that_its_controller_ends_keeps_its_totals(virtual, tmp_path):
+    (tmp_path / "c.py").write_text("def setup(t, s): pass\ndef on_poll(time_s, s): assert time_s < 3e-4\n")
+    with pytest.raises(RunError, match="AssertionError"):
+        virtual(model="incast", size="4MiB", controller="c.py", out="ended")
+    run = Run(tmp_path / "ended")
+    assert run.summary["ecn_marks"] == run.table("links")["ecn_marks"].sum() > 0
+    assert run.summary["packet_hops"] > 1000

@@ -171,3 +171,12 @@ def test_a_file_that_is_opened_late_reaches_the_workers_and_an_edit_to_it_is_see
         (home / "late.txt").write_text(text)
         assert sweep(tmp_path, tmp_path / "out", *flags) == 0
         assert [copy.read_text() for copy in (tmp_path / "out" / "runs").rglob("late.txt")] == [text] * 2
+
+
+def test_variants_may_differ_in_their_default_programs_and_do_not_oversubscribe(tmp_path):
+    (tmp_path / "home").mkdir()
+    settings = "settings: {model: incast, size: 100kB, clock: virtual}\n"
+    (tmp_path / "home" / "sweep.yaml").write_text(settings + "grid: {transport: [roce, uet]}\n")
+    assert sweep(tmp_path, tmp_path / "out", "--jobs", "2") == 0
+    threads = [json.loads(path.read_text())["threads"] for path in tmp_path.glob("out/runs/*/*/summary.json")]
+    assert len(threads) == 2 and sum(threads) <= max(2, len(os.sched_getaffinity(0)))
