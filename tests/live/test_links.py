@@ -89,7 +89,7 @@ def test_the_bit_rate_holds_for_any_packet_size_or_the_notes_say_that_it_does_no
     for stream in BOTH_WAYS:
         assert sizes.rate_bps(stream) == pytest.approx(RATE_BPS, rel=0.3)
     if switch == "bmv2":
-        assert any("packets a second" in note.text for note in map(str, sizes.outcome.notes))
+        assert any("packets a second" in note.text for note in sizes.outcome.notes)
     else:
         assert sizes.rate_bps(SMALL) == pytest.approx(RATE_BPS, rel=0.3)
 
@@ -103,7 +103,7 @@ def test_a_long_delay_is_applied_and_loses_nothing(switch):
     delayed = play(switch, wire_of(RATE_BPS, 0.1, 64), FRAME_BYTES, delayed=[stream])["delayed"]
     assert 0.2 < delayed.arrivals_s[stream][0] < 0.5
     assert (len(delayed.arrivals_s[stream]), delayed.outcome.drops) == (20, Drops())
-    assert not any("delay" in note.text for note in map(str, delayed.outcome.notes))
+    assert not any("delay" in note.text for note in delayed.outcome.notes)
 
 
 @pytest.mark.parametrize("mtu", [1500, 9000])

@@ -104,7 +104,8 @@ static inline struct frame outflow_frame(struct flow *flow, int64_t psn, uint16_
     bool first = psn == message->first, last = psn == message->end - 1;
     uint32_t full = flow->cc.packet_bytes, header_bytes = flow->hosts->settings.header_bytes;
     uint32_t bytes = last ? message->size_bytes - (psn - message->first) * full : full;
-    struct cc_packet packet = {psn, bytes, path, .is_repeat = psn < out->highest};
+    struct cc_packet packet = {
+        .sequence = psn, .bytes = bytes, .path = path, .is_repeat = psn < out->highest};
     out->highest = later(out->highest, psn + 1);
     flow->counts.packets++;
     flow->counts.retransmits += packet.is_repeat;
@@ -157,7 +158,8 @@ static inline struct cc_ack outflow_ack(const struct outflow *out, const struct 
 
 static inline void outflow_feedback(struct flow *flow, const struct frame *frame, picoseconds now) {
     const struct outflow *out = flow->sender;
-    struct cc_packet packet = {psn_extend(frame->psn, out->unacknowledged), .path = frame->path,
+    struct cc_packet packet = {.sequence = psn_extend(frame->psn, out->unacknowledged),
+                               .path = frame->path,
                                .header = frame_header(frame)};
     flow_fed_back(flow, &packet, now);
 }

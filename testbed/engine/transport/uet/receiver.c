@@ -61,8 +61,14 @@ static bool receive(struct flow *flow, const struct datagram *datagram, picoseco
 
     const struct algorithm *algorithm = &flow->hosts->algorithm;
     if (algorithm->on_data || algorithm->on_grant_timer) {
-        struct cc_packet packet = {psn,          data->payload_bytes, data->path,         data->round > 0,
-                                   data->marked, data->trimmed,       data->trimmed_last, frame_header(data)};
+        struct cc_packet packet = {.sequence = psn,
+                                   .bytes = data->payload_bytes,
+                                   .path = data->path,
+                                   .is_repeat = data->round > 0,
+                                   .marked = data->marked,
+                                   .trimmed = data->trimmed,
+                                   .trimmed_last = data->trimmed_last,
+                                   .header = frame_header(data)};
         grants_hear(account, data->total_bytes, &packet, now);
     }
     return true;
