@@ -82,7 +82,7 @@ def release() -> None:
 
 def threads() -> None:
     """A permutation of 128 hosts."""
-    command = permutation(fat_tree(8), "256MiB")
+    command = permutation(fat_tree(8), "512MiB")
     one, all_of_them = in_turns(partial(command, "--threads", 1), command)
     show("1 thread", one)
     show(f"{all_of_them.summary['threads']} threads", all_of_them, one)
