@@ -29,6 +29,8 @@ from benchmarks import htsim as their
 from benchmarks.commands import RELEASE, ROUNDS, Result, in_turns, run, run_virtual, unpack_release
 from testbed import topology
 from testbed.base import units
+from testbed.base.inputs import Record
+from testbed.base.usercode import Scripting
 from testbed.experiment.prepare import prepare
 from testbed.experiment.settings import Settings
 from testbed.live import capacity
@@ -106,7 +108,7 @@ def virtual() -> None:
         result = permutation("leafspine", "4GiB")()
         ours.append(result.summary["packet_hops"] / result.wall_s)
         if bmv2.installed():
-            theirs.append(capacity.measure(fabric, programs, "bmv2"))
+            theirs.append(capacity.measure(fabric, programs, "bmv2", Scripting(Record(), 1, 10.0)))
     print(f"virtual clock   {statistics.median(ours):12,.0f} hops/s")
     if theirs:
         ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
@@ -114,22 +116,33 @@ def virtual() -> None:
         print(f"ratio           {ratio:12.0f}")
 
 
+def cpu_of_both(size: str) -> tuple[float, float, float]:
+    """The data packets of a permutation of 128 hosts under NSCC and REPS, our CPU time, and htsim's."""
+    topo = fat_tree(8, their.FAT_TREE.ours["buffer"])
+    job = Settings.of(topo=topo, clock="virtual", transport="uet", model="permutation", size=size, channels=1)
+    setup = prepare(job, FOLDER)
+    ours_s = permutation(topo, size, "--transport", "uet", "--channels", 1, "--threads", 1)().cpu_s
+    before_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    their.theirs(setup, their.FAT_TREE, FOLDER)
+    theirs_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
+    return sum(setup.job.flow_bytes) / setup.job.wire.payload_bytes, ours_s, theirs_s
+
+
 def htsim() -> None:
-    """A permutation of 128 hosts under NSCC and REPS, on one thread."""
+    """Whole commands, and what each further packet adds to them."""
     if not shutil.which("htsim_uec"):
         print("htsim_uec is not on the PATH.")
         return
-    topo, size = fat_tree(8, their.FAT_TREE.ours["buffer"]), "128MiB"
-    job = Settings.of(topo=topo, clock="virtual", transport="uet", model="permutation", size=size, channels=1)
-    setup = prepare(job, FOLDER)
-    packets = sum(setup.job.flow_bytes) / setup.job.wire.payload_bytes
-    for _ in range(ROUNDS):
-        ours_s = permutation(topo, size, "--transport", "uet", "--channels", 1, "--threads", 1)().cpu_s
-        before_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        their.theirs(setup, their.FAT_TREE, FOLDER)
-        theirs_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
-        each = f"{1e6 * ours_s / packets:.2f} us, htsim's {1e6 * theirs_s / packets:.2f} us"
-        print(f"CPU time for a data packet: {each}, {theirs_s / ours_s:.1f} times as much")
+    cpu_of_both("4KiB")  # builds the program
+    small, large = cpu_of_both("4MiB"), cpu_of_both("128MiB")
+    added = tuple(more - less for more, less in zip(large, small, strict=True))
+    for name, (packets, ours_s, theirs_s) in {
+        "4 MiB": small,
+        "128 MiB": large,
+        "the difference": added,
+    }.items():
+        each = f"{1e6 * ours_s / packets:.2f} us a packet, htsim {1e6 * theirs_s / packets:.2f} us"
+        print(f"{name:15} {each}, {theirs_s / ours_s:.1f} times as much")
 
 
 def keeps_up(switch: str, rate_bps: float) -> bool:
