@@ -107,6 +107,7 @@ struct window {
     picoseconds before; /* how far the switches are to run now */
     picoseconds epoch;  /* time 0 of the keys */
     uint32_t parity;
+    bool is_crowded; /* its packets do not fit the cache */
 };
 
 /* All that one thread writes, apart from the switch in its hands. */

@@ -198,11 +198,29 @@ static void fetch_mail(struct worker *worker, struct node *node, struct packet *
     mail[node->slot_count] = NULL;
 }
 
+/* A large fabric's switch has left the cache since its last window. Each pass asks for all that it can reach. */
+static void warm_up(const struct node *node) {
+    struct port **end = node->slots + node->slot_count;
+    for (struct port **port = node->slots; port < end; port++)
+        prefetch(*port, 5);
+    for (int pass = 0; pass < 2; pass++)
+        for (struct port **port = node->slots; port < end; port++) {
+            const struct packet *firsts[] = {(*port)->incoming, (*port)->queues[0].packets.first};
+            for (int each = 0; each < 2; each++)
+                if (firsts[each] && pass)
+                    prefetch_next(firsts[each]);
+                else if (firsts[each])
+                    packet_prefetch(firsts[each]);
+        }
+}
+
 __attribute__((flatten)) void nodes_run(struct worker *worker, struct node *node, const struct node *end) {
     const struct window window = worker->window;
     uint64_t bound = (later(window.before, window.epoch) - window.epoch) << KEY_TIME_SHIFT, key;
     for (; node < end; node++) {
         struct packet **mail = node->mail[window.parity ^ 1];
+        if (window.is_crowded && node->tree[1] < bound)
+            warm_up(node);
         if (mail[node->slot_count])
             fetch_mail(worker, node, mail);
         for (; (key = node->tree[1]) < bound; worker->events++) {

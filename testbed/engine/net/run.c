@@ -106,6 +106,7 @@ static bool open_window(struct network *network, picoseconds until) {
         return false;
     window->end = later(start + network->lookahead, window->end);
     window->parity ^= 1;
+    window->is_crowded = network->recent_events > 10 * CACHED_EVENTS;
     network->has_mail = network->own.mail_due != NEVER;
     network->own.mail_due = NEVER;
     return network->is_open = true;
