@@ -198,7 +198,8 @@ static void fetch_mail(struct worker *worker, struct node *node, struct packet *
     mail[node->slot_count] = NULL;
 }
 
-/* A large fabric's switch has left the cache since its last window. Each pass asks for all that it can reach. */
+/* A large fabric's switch has left the cache since its last window. Each pass asks for all that it can reach.
+ */
 static void warm_up(const struct node *node) {
     struct port **end = node->slots + node->slot_count;
     for (struct port **port = node->slots; port < end; port++)
