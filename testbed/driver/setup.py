@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from testbed.base.errors import InputError, quote
@@ -79,12 +80,12 @@ class Setup:
         """How the run's own Python is loaded and called."""
         return Scripting(self.inputs, self.options.seed, self.options.hook_limit)
 
-    @property
+    @cached_property
     def links(self) -> dict[Link, EmulatedLink]:
         """The links as the run builds them."""
         return self.job.scale.links(self.topology, self.job.wire.frame_bytes)
 
-    @property
+    @cached_property
     def pools(self) -> dict[str, Pool]:
         """The switches that have a shared buffer."""
         lag_s = WALL_SHORTEST_TIMEOUT_S * (self.options.clock == "wall")
