@@ -11,6 +11,7 @@ from pathlib import Path
 from testbed.base import inputs, units
 from testbed.base.errors import InputError
 from testbed.base.terminal import printable
+from testbed.driver.setup import cores
 from testbed.report import comparison, wording
 from testbed.sweep import cluster, folder, grid, local
 from testbed.sweep.folder import Task
@@ -65,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _jobs(text: str | None) -> int:
     try:
-        return local.cores() if text is None else units.integer(1, 4096)(text)
+        return cores() if text is None else units.integer(1, 4096)(text)
     except InputError as error:
         raise InputError(f"--jobs: {error}") from None
 

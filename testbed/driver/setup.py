@@ -28,7 +28,17 @@ from testbed.topology.graph import Link, Topology
 
 Progress = Callable[[float], None]  # takes the share of the job that is done
 _MOST_COSTED_FAULTS = 8
-MOST_USEFUL_THREADS = 6  # hosts do a sixth of the work or more
+_MOST_USEFUL_THREADS = 6  # hosts do a sixth of the work or more
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0))
+
+
+def auto_threads(runs: int = 1) -> int:
+    """The threads for each of so many virtual runs that share the machine."""
+    return min(max(cores() // max(runs, 1), 1), _MOST_USEFUL_THREADS)
 
 
 def _some_time(text: str) -> float:
@@ -95,7 +105,7 @@ class Setup:
     def threads(self) -> int:
         """Of a run in virtual time. The hosts have one, and each other needs a switch."""
         most = 1 if self.options.pcap else 1 + len(self.topology.switches)
-        return min(self.options.threads or min(len(os.sched_getaffinity(0)), MOST_USEFUL_THREADS), most)
+        return min(self.options.threads or auto_threads(), most)
 
     def tuning(self, wires: Mapping[Link, EmulatedLink]) -> Tuning:
         """The transport's parameters, on these links."""

@@ -6,21 +6,16 @@ import os
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from testbed.driver.setup import MOST_USEFUL_THREADS
+from testbed.driver.setup import auto_threads
 from testbed.sweep import process
 from testbed.sweep.folder import Task
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0))
 
 
 def run(tasks: Sequence[Task], jobs: int) -> Generator[tuple[Task, str | None]]:
     """Each task as it ends, with the reason if it failed. Closing this early interrupts those under way."""
     for clock, workers in (("virtual", jobs), ("wall", 1)):
         own = [task for task in tasks if task.settings.run.clock == clock]
-        threads = min(max(cores() // max(min(workers, len(own)), 1), 1), MOST_USEFUL_THREADS)
+        threads = auto_threads(min(workers, len(own)))
         lifeline, held = os.pipe()
         pool = ThreadPoolExecutor(workers)
         try:
