@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from testbed.base.notes import Note
 from testbed.base.units import PAYLOAD_BYTES, ROCE_HEADER_BYTES
@@ -24,6 +27,7 @@ class Wire:
     port: int  # the destination port of every flow
     payload_bytes: int
     header_bytes: int
+    ack_bytes: int = 0  # a whole frame
 
     @property
     def frame_bytes(self) -> int:
@@ -32,9 +36,9 @@ class Wire:
 
 
 WIRES = {
-    "roce": Wire(17, 4791, PAYLOAD_BYTES, ROCE_HEADER_BYTES),
-    "uet": Wire(17, 4793, PAYLOAD_BYTES, 64),
-    "tcp": Wire(6, 4791, PAYLOAD_BYTES, 54),  # Ethernet, IPv4, and TCP without options
+    "roce": Wire(17, 4791, PAYLOAD_BYTES, ROCE_HEADER_BYTES, ROCE_HEADER_BYTES + 4),
+    "uet": Wire(17, 4793, PAYLOAD_BYTES, 64, 76),
+    "tcp": Wire(6, 4791, PAYLOAD_BYTES, 54, 54),  # Ethernet, IPv4, and TCP without options
 }
 
 
@@ -74,6 +78,26 @@ class Flow(NamedTuple):
     source: str
     destination: str
     source_port: int  # seeded, and unique on the source host
+
+
+@dataclass(frozen=True, eq=False)
+class Arrivals:
+    """Open-loop flows, in the order of their starts. Each has one message."""
+
+    hosts: tuple[str, ...]
+    jobs: tuple[str, ...]
+    rows: NDArray[Any]  # of ARRIVAL
+
+
+# `job`, `source` and `destination` are places in the lists of names. The first two times are real.
+ARRIVAL = np.dtype(
+    [
+        *((name, "i4") for name in ("job", "source", "destination", "source_port")),
+        *((name, "f8") for name in ("start_s", "ideal_s")),
+        *((name, "i8") for name in ("size_bytes", "planned_bytes")),
+        ("is_incast", "?"),
+    ]
+)
 
 
 class FiveTuple(NamedTuple):
@@ -154,11 +178,27 @@ class Job:
     grain: Grain = Grain()
     notes: tuple[Note, ...] = ()
     placement: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each job's hosts, by rank
+    arrivals: Arrivals | None = None  # numbered after `flows`. For agents they are steps instead.
 
     @cached_property
     def calendar(self) -> Calendar:
         """Which iterations have which steps."""
         return Calendar(self.iterations, self.checkpoint_every, self.restore)
+
+    def flow(self, number: int) -> Flow:
+        """One of `flows`, or of the arrivals."""
+        if number < len(self.flows) or not self.arrivals:
+            return self.flows[number]
+        _, source, destination, port, *_ = self.arrivals.rows[number - len(self.flows)].tolist()
+        return Flow(self.arrivals.hosts[source], self.arrivals.hosts[destination], port)
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """The source and the destination of every flow, some more than once."""
+        yield from (flow[:2] for flow in self.flows)
+        if self.arrivals:
+            hosts, rows = self.arrivals.hosts, self.arrivals.rows
+            for key in np.unique(rows["source"].astype(int) * len(hosts) + rows["destination"]).tolist():
+                yield hosts[key // len(hosts)], hosts[key % len(hosts)]
 
     @cached_property
     def hosts(self) -> tuple[str, ...]:
@@ -190,4 +230,4 @@ class Job:
     @property
     def planned_bytes(self) -> int:
         """The emulated payload of a whole run in which no server fails."""
-        return sum(self.flow_bytes)
+        return sum(self.flow_bytes) + (int(self.arrivals.rows["planned_bytes"].sum()) if self.arrivals else 0)

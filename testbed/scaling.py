@@ -26,6 +26,7 @@ _LEAST_WALL_S = 0.5  # in a shorter run, the milliseconds that agents take to wa
 _QUEUE_SETTINGS = {
     *("cc", "cc_param", "recovery", "header", "pfc", "paths"),
     *("ecn_min", "ecn_max", "ecn_probability", "flowlet_gap"),
+    *("sizes", "load", "duration", "incast"),
 }
 _LOSING_FAULTS = {"down", "flap", "loss", "drop"}
 QUEUE_FAULTS = {*_LOSING_FAULTS, "rate", "mark"}
@@ -81,7 +82,8 @@ class Scale:
         """Of a number, or of an array."""
         return emulated_s / (self._slowdown / self._bytes)
 
-    def emulated_bytes(self, real_bytes: float) -> float:
+    def emulated_bytes(self, real_bytes: Any) -> Any:
+        """Of a number, or of an array."""
         return real_bytes / self._bytes
 
     def real_bytes(self, emulated_bytes: Any) -> Any:

@@ -40,7 +40,7 @@ def _split(chunk: Columns, job_of_step: Array) -> Iterator[tuple[_Key, Array]]:
 def read(folder: Path, outline: Outline) -> Iterator[Batch]:
     """Every batch, in the order of attempts and iterations."""
     jobs = outline.jobs
-    job_of_step = np.array([jobs.index(name) for name in outline.activities["job"]])[
+    job_of_step = np.array([jobs.index(name) for name in outline.activities["job"]], int)[
         outline.steps["activity"]
     ]
     left: Counter[_Key] = Counter()

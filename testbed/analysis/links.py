@@ -23,19 +23,15 @@ _ECMP_TOLERANCE = 0.08  # acknowledgements and headers, which the plan's bytes l
 _STANDING_QUEUE_PACKETS = 16
 
 
-def table(traffic: Traffic, outline: Outline) -> Columns:
+def table(traffic: Traffic, ecmp_bytes: Counter[tuple[str, int]]) -> Columns:
     """The columns of links.csv."""
-    ecmp_bytes = np.zeros(len(traffic.ports), dtype=np.int64)
-    for path, size_bytes in zip(outline.paths, outline.flows["planned_bytes"].tolist(), strict=True):
-        for hop in path:
-            ecmp_bytes[traffic.row[hop]] += size_bytes
     return {
         **traffic.totals,
         "node": np.array([port.node for port in traffic.ports], dtype=object),
         "port": np.array([port.number for port in traffic.ports]),
         "peer": np.array([port.peer for port in traffic.ports], dtype=object),
         "rate_bps": traffic.rates_bps,
-        "ecmp_bytes": ecmp_bytes,
+        "ecmp_bytes": np.array([ecmp_bytes[port.node, port.number] for port in traffic.ports]),
         "mean_load": traffic.mean_load,
         "peak_load": traffic.load.max(axis=1),
         "queue_max": np.fmax.reduce(traffic.series["queue_max"], axis=1),

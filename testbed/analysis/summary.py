@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from testbed.analysis import activity, costs, links, traffic, verdict
+from testbed.analysis import activity, costs, links, scores, traffic, verdict
+from testbed.analysis import flows as flow_rows
 from testbed.base import inputs
 from testbed.runfolder import files, outline, tables
 from testbed.runfolder.files import Json
@@ -33,7 +34,9 @@ def _twin(folder: Path, no_twin: str | None, outside_writes: int) -> Json:
         return {"twin": None, "no_twin": unfinished or no_twin, "true_size": None}
     figures = {key: twin.summary[key] for key in _TWINS_FIGURES}
     figures |= {key: twin.summary.get(key, 0) for key in ("trims", "pauses")}
-    return {"twin": files.TWIN, "no_twin": None, "true_size": figures}
+    figures |= {key: twin.summary.get(key) for key in ("slowdown", "queue_packets", "rtt_s")}
+    scored = {key: twin.summary.get(key) for key in ("estimates", "microbursts")}
+    return {"twin": files.TWIN, "no_twin": None, "true_size": figures, **scored}
 
 
 def totals(outcome: Json) -> Json:
@@ -67,13 +70,18 @@ def sum_up(
 
     scale = Scale.of(known)
     done = activity.analyse(folder, job, scale)
-    jobs = {name: costs.job(name, done) for name in job.jobs}
+    flows, ecmp_bytes = flow_rows.table(folder, job, topology, done, scale)
+    open_loop = job.arrivals.jobs if job.arrivals else ()
+    jobs = {
+        name: flow_rows.job(flows, name, known["iterations"]) if name in open_loop else costs.job(name, done)
+        for name in job.jobs
+    }
     main = jobs[job.jobs[0]]
     complete = closed and not error and main["iterations_finished"] == known["iterations"]
-    end_s = done.end_s if complete else max(done.end_s, traffic.last_sample_s(folder))
-    flows = _flows(folder, job, done, scale)
+    end_s = np.fmax.reduce(flows["end_s"], initial=done.end_s)
+    end_s = end_s if complete else max(end_s, traffic.last_sample_s(folder))
     carried = traffic.read(folder, topology, end_s, scale, sampled)
-    by_link = links.table(carried, job)
+    by_link = links.table(carried, ecmp_bytes)
     tables.write(folder, tables.FLOWS, flows)
     tables.write(folder, tables.LINKS, by_link)
 
@@ -87,6 +95,12 @@ def sum_up(
         "complete": complete,
         "error": error,
         "verdict": None,
+        "slowdown": flow_rows.slowdown(flows),
+        "fairness": flow_rows.fairness(folder, flows) if open_loop else None,
+        "queue_packets": scores.tails(folder, tables.QUEUES, "queue_packets"),
+        "rtt_s": scores.tails(folder, tables.ROUND_TRIPS, "rtt_s"),
+        "estimates": scores.estimates(folder, flows),
+        "microbursts": scores.microbursts(folder, outcome),
         **_twin(folder, before.get("no_twin"), outcome.get("outside_writes", 0)),
         **known,
         **main,
@@ -127,25 +141,6 @@ def sum_up(
     summary["wall_s"] = (taken_s := wall_s()) and round(taken_s, 3)
     files.write_json(folder / files.SUMMARY, files.plain(summary), indent=2)
     return Run(folder), carried
-
-
-def _flows(folder: Path, job: outline.Outline, done: activity.Activity, scale: Scale) -> tables.Columns:
-    """The columns of flows.csv."""
-    count, reported = len(job.paths), tables.read(folder, tables.FLOW_TOTALS)
-    sums: tables.Columns = {name: np.zeros(count, dtype=np.int64) for name in reported if name != "flow"}
-    for name, values in sums.items():
-        np.add.at(values, reported["flow"], reported[name])
-    if not len(reported["flow"]):
-        sums["delivered_bytes"] = done.flows["acknowledged_bytes"]
-    busy_s = np.where(done.flows["busy_s"] > 0, done.flows["busy_s"], np.nan)
-    return {
-        **job.flows,
-        **done.flows,
-        **sums,
-        "flow": np.arange(count),
-        "ecmp_path": np.array([" ".join(node for node, _ in path[1:]) for path in job.paths], dtype=object),
-        "goodput_bps": 8 * scale.real_bytes(done.flows["acknowledged_bytes"]) / busy_s,
-    }
 
 
 def _bytes(flows: tables.Columns, restarted: bool | np.bool_) -> Json:

@@ -21,19 +21,29 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "experiment", nargs="?", type=Path, help="an experiment file or a run; flags override it"
     )
-    for key, group in GROUPS.items():
-        section = parser.add_argument_group(_TITLES.get(key, key))
-        for name, option in options_of(group).items():
-            details: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-            if option.parse is not units.parse_bool:
-                metavar = option.metavar or name.rpartition("_")[2].upper()
-                details = {"action": "append" if option.repeat else "store", "metavar": metavar}
-            section.add_argument(flag(name), help=option.help.replace("%", "%%"), **details)
+    for key in GROUPS:
+        add_group(parser, key, _TITLES.get(key, key))
+
+
+def add_group(parser: argparse.ArgumentParser, key: str, title: str) -> None:
+    """Add the flags of one group of settings."""
+    section = parser.add_argument_group(title)
+    for name, option in options_of(GROUPS[key]).items():
+        details: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if option.parse is not units.parse_bool:
+            metavar = option.metavar or name.rpartition("_")[2].upper()
+            details = {"action": "append" if option.repeat else "store", "metavar": metavar}
+        section.add_argument(flag(name), help=option.help.replace("%", "%%"), **details)
+
+
+def given(args: argparse.Namespace) -> dict[str, object]:
+    """The settings that flags give."""
+    return {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
 
 
 def settings_from(args: argparse.Namespace) -> Settings:
     """The settings that the parsed command line gives."""
-    flags = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
+    flags = given(args)
     file = getattr(args, "experiment", None)
     if file is None:
         return Settings.of(**flags)

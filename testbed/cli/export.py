@@ -12,9 +12,11 @@ from testbed.base.errors import InputError
 from testbed.cli import arguments
 from testbed.experiment.prepare import load_topology, make_plan
 from testbed.plan import fio
-from testbed.report import pages
+from testbed.report import comparison, pages
+from testbed.report.groups import groups_in
 from testbed.report.render import perfetto
 from testbed.runfolder import files
+from testbed.sweep import folder as sweep_folder
 from testbed.topology import simai
 from testbed.workload.gpus import GPUS
 from testbed.workload.traces import chakra_export
@@ -63,12 +65,18 @@ def _perfetto(args: argparse.Namespace) -> str:
 
 
 def _figures(args: argparse.Namespace) -> str:
-    """a run's charts, as files for papers"""
+    """the charts of a run, a sweep or a folder of runs, as files for papers"""
     from testbed.report.render import printed  # Matplotlib takes 0.4 s to import
 
-    finished = open_summed_up(args.folder)
-    folder = args.out or finished.folder / "figures"
-    paths = printed.save(pages.of_run(finished).charts, folder, args.format)
+    source = args.folder.expanduser()
+    if sweep_folder.is_summed_up(source):
+        charts = sweep_folder.Results(source).charts()
+    elif (source / files.SUMMARY).exists():
+        charts = pages.of_run(open_summed_up(source)).charts
+    else:
+        charts = comparison.page(groups_in([source]), "").charts
+    folder = args.out or source / "figures"
+    paths = printed.save(charts, folder, args.format)
     return f"Wrote {len(paths)} figures to {folder}."
 
 
@@ -78,7 +86,9 @@ def _chakra(args: argparse.Namespace) -> str:
     # Traces of an earlier, larger job would be read back as ranks of this one.
     if any(folder.glob("*.et")):
         raise InputError("holds traces already. Choose another --out.", folder)
-    paths = chakra_export.write(make_plan(arguments.settings_from(args)).tenants[0].workload, folder)
+    if (workload := make_plan(arguments.settings_from(args)).workload).offer:
+        raise InputError("flows have no ranks, and a Chakra trace is of ranks. Choose another --model.")
+    paths = chakra_export.write(workload, folder)
     return f"Wrote {len(paths)} files to {folder}."
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from testbed.base import locations, terminal
 from testbed.workload import micro
+from testbed.workload.flows import sizes
 from testbed.workload.gpus import GPUS
 from testbed.workload.model_file import ALIASES
 
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{title}\n{terminal.columns(rows)}\n")
     others = {
         "Micro-workloads (--model)": ", ".join(micro.NAMES),
+        "Flow sizes (--model flows --sizes)": ", ".join(sizes.BUNDLED),
         "GPUs (--gpu)": ", ".join(GPUS),
         "Examples": str(locations.bundled("examples")),
     }

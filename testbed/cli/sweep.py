@@ -8,18 +8,20 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from testbed.base import inputs, units
+from testbed.base import inputs, locations, units
 from testbed.base.errors import InputError
 from testbed.base.terminal import printable
+from testbed.cli import arguments
 from testbed.driver.setup import cores
-from testbed.report import comparison, wording
+from testbed.experiment.settings import Settings
+from testbed.report import wording
 from testbed.sweep import cluster, folder, grid, local
 from testbed.sweep.folder import Task
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add this command's arguments."""
-    parser.add_argument("file", type=Path, help="the sweep file")
+    parser.add_argument("file", type=Path, help="a sweep file, or a bundled one such as scorecard")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="its folder (default: runs/ and the file's name)"
     )
@@ -31,11 +33,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", metavar="N", help="virtual runs at once (default: one for each core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    for key in "program", "transport":
+        arguments.add_group(parser, key, f'one more variant, "{grid.YOURS}": its {key}')
 
 
 def run(args: argparse.Namespace) -> int:
     """Run what is not done yet, and sum up all of it."""
-    sweep = grid.read(args.file.expanduser(), args.twin)
+    yours = Settings.of(**arguments.given(args)).replace(twin=None).portable().given
+    sweep = grid.read(locations.find("sweep", str(args.file), "examples", ".yaml"), args.twin, yours)
     out = (args.out or Path("runs", sweep.name)).expanduser()
     tasks, jobs = folder.tasks_of(sweep, out), _jobs(args.jobs)
     with contextlib.ExitStack() as stack:
@@ -48,9 +53,10 @@ def run(args: argparse.Namespace) -> int:
             folder.set_aside(task, out)
         endings = cluster.run(left, client) if client else local.run(left, jobs)
         errors = _follow(stack.enter_context(contextlib.closing(endings)), len(left))
-        groups = folder.sum_up(sweep, tasks, errors, out)
+        results = folder.sum_up(sweep, tasks, errors, out)
+    groups = [group for some in results.scenarios.values() for group in some]
     if groups:
-        print(f"{comparison.text(groups, sweep.remedy)}\n\nPage:  {out / folder.PAGE}")
+        print(f"{results.text(sweep.remedy)}\n\nPage:  {out / folder.PAGE}")
     print(f"Table: {out / folder.TABLE}")
     if errors:
         print(

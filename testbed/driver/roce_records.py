@@ -30,7 +30,7 @@ def header_samples(echoes: Iterable[Echo], job: Job) -> Iterator[UserSample]:
     for echo in echoes:
         for field, value in echo.header.items():
             yield UserSample(
-                echo.time_s, job.flows[echo.flow].source, "header", "header", str(echo.flow), field, value
+                echo.time_s, job.flow(echo.flow).source, "header", "header", str(echo.flow), field, value
             )
 
 

@@ -13,6 +13,7 @@ from testbed.base.inputs import Record
 from testbed.base.options import option
 from testbed.base.units import auto_or, choice, integer, parse_bool, parse_duration, parse_positive
 from testbed.base.usercode import Scripting
+from testbed.driver import sampling
 from testbed.engine.net import pools
 from testbed.engine.net.pools import Pool
 from testbed.engine.transport.options import TransportOptions
@@ -66,6 +67,13 @@ class RunOptions:
     iterations: int = option(1, integer(1, 100_000), "training iterations to run")
     seed: int = option(1, integer(0, 2**32 - 1), "seeds source ports, expert routing, P4's random and faults")
     pcap: tuple[str, ...] = option((), str, "capture a link, or all", metavar="LINK", repeat=True)
+    sample: tuple[sampling.Asked, ...] = option(
+        (),
+        sampling.parse,
+        "sample a link or a switch finely",
+        metavar="WHERE[:PERIOD][@START..END]",
+        repeat=True,
+    )
     hook_limit: float = option(10.0, _some_time, "how long one call of your Python may take", metavar="TIME")
     watch: bool = option(False, parse_bool, "show live link load and queues")
 

@@ -17,6 +17,7 @@ def in_virtual_time(setup: Setup, scale: Scale) -> float:
     hop_s = _HOP_S * (1 + len(setup.topology.hosts) / _HOSTS_THAT_DOUBLE_A_HOP)
     hop_s /= _GAIN_OF_THREADS if setup.threads > 1 else 1
     one_s = scale.emulated_bytes(setup.plan.load.hops) * hop_s + len(setup.job.flows) * _FLOW_S
+    one_s += sum(len(flows.source) for flows in setup.plan.open_loops.values()) * _FLOW_S / 2
     one_s += len(setup.job.steps) * setup.job.iterations * _STEP_S
     if setup.transport.algorithm == "python":
         one_s += scale.emulated_bytes(setup.plan.load.packets) * _HOOKED_PACKET_S

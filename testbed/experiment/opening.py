@@ -45,6 +45,7 @@ def begin(setup: Experiment, no_twin: str | None = None) -> outline.Outline:
         "known": known,
         "hashed": setup.plan.hashed,
         "no_twin": no_twin,
+        "finals": _finals(setup),
         "fault_links": {
             fault.text: [(link.a, link.a_port) for link in fault.links] for fault in setup.faults
         },
@@ -65,9 +66,20 @@ def begin(setup: Experiment, no_twin: str | None = None) -> outline.Outline:
     files.write_text(folder / files.EXPERIMENT, setup.settings.portable().originals().to_yaml())
     files.write_json(folder / files.PLAN, plan)
     files.write_topology(folder / files.TOPOLOGY, setup.topology)
-    outlined = outline.write(folder, job, setup.topology)
+    outlined = outline.write(folder, job, setup.topology, setup.arrivals)
     files.write_json(folder / files.SETUP, files.plain(before))
     return outlined
+
+
+def _finals(setup: Experiment) -> Json:
+    """The registers and counters whose last values the run keeps: their kinds and sizes."""
+    found: Json = {}
+    for switch, given in setup.programs.switches.items():
+        for each in given.finals if setup.options.clock == "virtual" else given.watched:
+            if each.kind != "digest":
+                sizes = found.setdefault(each.name, {"kind": each.kind, "sizes": {}})["sizes"]
+                sizes[switch] = given.program.cells(each)
+    return found
 
 
 def _files_read(folder: Path, named: Mapping[str, Sequence[str]]) -> Json:

@@ -12,15 +12,18 @@ from testbed.base import inputs, reading
 from testbed.base.errors import InputError
 from testbed.base.notes import Note, warning
 from testbed.base.usercode import Scripting
+from testbed.driver import sampling
 from testbed.driver.setup import RunOptions, Setup
 from testbed.engine.net import pools
 from testbed.experiment import idle_settings
 from testbed.experiment.settings import Settings, flag
+from testbed.job import Arrivals
 from testbed.p4 import cgen
 from testbed.p4.loading import load_programs
 from testbed.p4.paths import as_programmed
 from testbed.p4.programs import Programs
 from testbed.plan import planning
+from testbed.plan.lower import arrivals
 from testbed.plan.lower.lowering import lower
 from testbed.plan.planning import Plan
 from testbed.runfolder.run import Run
@@ -36,6 +39,7 @@ class Experiment(Setup):
     """A set-up, with the settings that it came from."""
 
     settings: Settings
+    arrivals: Arrivals | None = None  # the open-loop flows, also where the job has them as steps
 
 
 def driver_of(run: RunOptions) -> ModuleType:
@@ -64,7 +68,7 @@ def make_plan(settings: Settings) -> Plan:
         if not (own or fabric.program or settings.program.p4 or settings.program.entries):
             return planned
         try:
-            programs = load_programs(replace(settings.program, controller=None), fabric)
+            programs = load_programs(replace(settings.program, controller=None, estimator=None), fabric)
         except InputError as error:
             reason = str(error).splitlines()[0]
             note = warning(f"paths are taken to be ECMP's, as the program is not ready: {reason}")
@@ -154,9 +158,18 @@ def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) 
         cgen.parse(each.json, each.name)
     scale = driver.choose_scale(run, planned, switch, programs)
     job = lower(planned, scale)
-    faults = resolve(settings.faults, fabric, job, planned.run_s)
+    faults, open_loop = resolve(settings.faults, fabric, job, planned.run_s), job.arrivals
+    sampling.resolve(run.sample, fabric, planned.run_s)
+    if open_loop and run.clock == "wall":
+        if any(fault.kind == "fail" for fault in faults):
+            raise InputError(
+                "on the wall clock, a failed server would repeat its flows. Use --clock virtual."
+            )
+        job = arrivals.as_steps(job)
     with inputs.recording(record):
         job = replace(job, notes=(*job.notes, *beyond_bmv2, *idle_settings.in_run(settings, job)))
     return Experiment(
-        run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record, settings
+        *(run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record),
+        settings=settings,
+        arrivals=open_loop,
     )

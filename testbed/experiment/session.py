@@ -18,7 +18,7 @@ from testbed.experiment import twin
 from testbed.experiment.opening import begin
 from testbed.experiment.prepare import Experiment, driver_of, prepare
 from testbed.experiment.settings import Settings
-from testbed.runfolder import files, outline
+from testbed.runfolder import files, outline, tables
 from testbed.runfolder.run import Run
 from testbed.runfolder.tables import Columns
 
@@ -84,6 +84,9 @@ def execute_twin(setup: Experiment, progress: Progress = lambda share: None) -> 
     try:
         (setup.folder / files.TWIN).mkdir()  # which tells from now on that it was due
         execute(start(twin.settings_of(setup), setup.folder / files.TWIN), progress)
+        if not setup.job.scale.shrunk:  # so that the two have the same flows
+            truth = tables.TRUTH.file
+            files.write_bytes(setup.folder / truth, (setup.folder / files.TWIN / truth).read_bytes())
     except Error as error:
         raise RunError(f"the twin at true size failed: {error}") from None
     finally:

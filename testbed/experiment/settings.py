@@ -25,6 +25,7 @@ from testbed.plan.options import PlanOptions, StorageOptions
 from testbed.runfolder import files
 from testbed.runner.faults.spec import FaultOptions
 from testbed.workload import micro, model_file
+from testbed.workload.flows import sizes
 from testbed.workload.options import WorkloadOptions
 
 FORMAT = 1
@@ -41,7 +42,8 @@ GROUPS: dict[str, type] = {
 OPTIONS = {name: option for group in GROUPS.values() for name, option in options_of(group).items()}
 _PRESETS = {"topo": ("topologies", ".yaml"), "model": ("workloads", ".yaml"), "p4": ("p4src", ".p4")}
 _OTHER_NAMES = {
-    "model": (*micro.NAMES, *model_file.ALIASES),
+    "model": (*micro.NAMES, "flows", *model_file.ALIASES),
+    "sizes": tuple(sizes.BUNDLED),
     "cc": (*BUNDLED, "python"),
     "placement": ("packed", "scattered"),
 }

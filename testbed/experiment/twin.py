@@ -14,6 +14,7 @@ def asks_about_queues(setup: Experiment) -> bool:
     own_program = bool(setup.topology.queue_limits or setup.pools) or not all(
         p.is_default for p in setup.programs.distinct
     )
+    own_program |= bool(setup.arrivals)
     return own_program or scaling.asks_about_queues(setup.settings.given, (f.kind for f in setup.faults))
 
 
@@ -40,7 +41,8 @@ def is_wanted(setup: Experiment) -> bool:
     if run.twin is not None:
         return run.twin and (shrunk or run.clock == "wall")
     tcp = setup.settings.transport.transport == "tcp"
-    return run.clock == "wall" and shrunk and (tcp or asks_about_queues(setup))
+    needs_truth = bool(run.sample or setup.programs.estimator or setup.programs.options.burst)
+    return run.clock == "wall" and (needs_truth or (shrunk and (tcp or asks_about_queues(setup))))
 
 
 def settings_of(setup: Experiment) -> Settings:

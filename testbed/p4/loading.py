@@ -22,6 +22,7 @@ from testbed.topology.graph import Switch, Topology
 
 _ENDINGS_IN_A_FOLDER = ("-runtime.json", "-commands.txt", ".json", ".txt")
 _MAX_WATCHED_CELLS = 2**20
+_MOST_UNASKED_CELLS = 2**20  # of one array, on all switches together
 
 
 def load_programs(
@@ -43,9 +44,14 @@ def load_programs(
         notes.append(
             warning(f"--p4 {options.p4} is not used where the topology gives a program: on {which}.")
         )
-    controller = Path(os.path.abspath(os.path.expanduser(options.controller))) if options.controller else None
+    controller, estimator = (
+        Path(os.path.abspath(os.path.expanduser(file))) if file else None
+        for file in (options.controller, options.estimator)
+    )
     if controller:
         hooks.load(controller)
+    if estimator:
+        hooks.load_estimator(estimator, controller)
     _check_ports(topology)
     _check_thresholds(options, topology)
     notes += _unused_tuning(options, distinct)
@@ -57,6 +63,7 @@ def load_programs(
         )
 
     watched = _watched(options.telemetry, distinct)
+    finals = {each.json_path: _finals(each, watched[each.json_path], len(chosen)) for each in distinct}
     files = _entry_files(options.entries, topology)
     read = lru_cache(maxsize=4)(_read_entries)  # switches often share their files
     switches = {}
@@ -85,8 +92,9 @@ def load_programs(
             generate_routes,
             watched[program.json_path],
             tuple(entries.queue_settings),
+            finals[program.json_path],
         )
-    return Programs(switches, options, controller, tuple(dict.fromkeys(notes)))
+    return Programs(switches, options, controller, tuple(dict.fromkeys(notes)), estimator)
 
 
 def _own_program(switch: Switch, p4: str | None, topology: Topology) -> str | None:
@@ -206,6 +214,16 @@ def _watched(names: Iterable[str], programs: list[Program]) -> Mapping[Path, tup
                 raise InputError(f"--telemetry: {quote(name)} could be {choices}. Write its full name.")
             found[path].update(dict.fromkeys(objects))
     return {path: tuple(objects) for path, objects in found.items()}
+
+
+def _finals(program: Program, watched: tuple[Watched, ...], switches: int) -> tuple[Watched, ...]:
+    """What the user named, and the program's own arrays where they are quick to read."""
+    every = (
+        Watched(kind, name) for kind, objects in _kinds(program.info).items() for name in objects.by_name
+    )
+    own = (each for each in every if not each.name.startswith("testbed."))
+    small = (each for each in own if program.cells(each) * switches <= _MOST_UNASKED_CELLS)
+    return tuple(each for each in dict.fromkeys((*watched, *small)) if each.kind != "digest")
 
 
 def _matching(info: P4Info, name: str) -> Iterator[Watched]:

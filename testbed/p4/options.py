@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from testbed.base.errors import InputError, quote
 from testbed.base.options import option
-from testbed.base.units import parse_duration, parse_share, parse_size
+from testbed.base.units import integer, parse_duration, parse_share, parse_size
 from testbed.p4.frontend import compilers
 
 
@@ -52,6 +52,12 @@ class ProgramOptions:
     )
     telemetry: tuple[str, ...] = option(
         (), str, "record a counter, direct counter, register or digest", metavar="NAME", repeat=True
+    )
+    estimator: str | None = option(
+        None, str, "a Python file that reads your telemetry, to score it", metavar="FILE", path=True
+    )
+    burst: int | None = option(
+        None, integer(1, 2**19), "the queue that counts as a microburst (16)", metavar="PACKETS"
     )
     ecn_min: Threshold | None = option(
         None, parse_threshold, "the queue at which marking starts: 5%, or 100kB", metavar="DEPTH"

@@ -46,6 +46,10 @@ class Program:
         """The indexed P4Info."""
         return _parse_once(self.p4info_text, str(self.p4info_path))
 
+    def cells(self, watched: Watched) -> int:
+        """The size of a register or a counter; 0 for what has no indices."""
+        return int(getattr(getattr(self.info, f"{watched.kind}s").by_name[watched.name], "size", 0))
+
     @property
     def origin(self) -> str:
         """A sentence that says which compiler made it."""
@@ -103,6 +107,7 @@ class SwitchProgram:
     generate_routes: bool = True
     watched: tuple[Watched, ...] = ()
     queue_settings: tuple[QueueSetting, ...] = ()
+    finals: tuple[Watched, ...] = ()  # the registers and counters that a virtual run reads at its end
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,7 @@ class Programs:
     options: ProgramOptions
     controller: Path | None = None
     notes: tuple[Note, ...] = ()  # what was assumed or skipped, and the compiler's warnings
+    estimator: Path | None = None
 
     @property
     def distinct(self) -> tuple[Program, ...]:

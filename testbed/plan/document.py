@@ -72,6 +72,13 @@ def _job(plan: Plan, job: int) -> dict[str, Any]:
             "run_s": predicted.run_s,
         },
     }
+    if offer := workload.offer:
+        described["flows"] = {
+            "count": len(offer.start_s),
+            "hosts": len(tenant.flow_hosts),
+            "load": offer.load,
+        }
+        described["bytes_sent"]["flows"] = int(offer.size_bytes.sum())
     if predicted.size_s:
         kinds = (op.kind for op in workload.programs[0] if isinstance(op, Collective) and op.size_bytes)
         kind = next(kinds, "send")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from testbed.base.errors import InputError
 from testbed.job import Flow, Wire
 from testbed.plan.collectives.algorithms import Ints
-from testbed.topology.graph import Port, Topology
+from testbed.topology.graph import Link, Port, Topology
 from testbed.topology.routes import Routes, flow_hash
 
 Floats = NDArray[np.float64]
@@ -76,7 +76,7 @@ class Network:
         self.names = [host.name for host in topology.hosts]
         self.index = {name: index for index, name in enumerate(self.names)}
         self.ports = [port for ports in topology.ports.values() for port in ports.values()]
-        self._seed = seed
+        self.seed = seed
         self._routes = Routes(topology)
         self._link = {(port.node, port.number): index for index, port in enumerate(self.ports)}
         self._byte_s = np.array([8 / port.link.rate_bps for port in self.ports])
@@ -127,7 +127,7 @@ class Network:
             if len(taken) >= (most := MOST_FLOWS_PER_HOST // links):
                 raise InputError(f"{ends[0]} would need over {most:,} flows. Use fewer --channels or hosts.")
             for attempt in itertools.count():
-                text = repr((self._seed, lane, ends, channel, attempt)).encode()
+                text = repr((self.seed, lane, ends, channel, attempt)).encode()
                 draw = int.from_bytes(hashlib.blake2s(text, digest_size=2).digest(), "big")
                 port = FIRST_PORT + draw % (2**16 - FIRST_PORT)
                 # The source port picks the host's link, and a pair's channels take the links in turn.
@@ -200,6 +200,23 @@ class Network:
             mean = Reach(float(delay_s.mean()), float(forwarding_s.mean()), farthest.switches)
             self._reaches[pairs] = farthest, mean if np.bincount(pairs.source).max() == 1 else farthest
         return self._reaches[pairs][repeated]
+
+    def best_ways(self, pairs: Pairs) -> tuple[list[tuple[tuple[float, float], ...]], Ints]:
+        """Each distinct way as the best rate and delay of its hops, and each pair's place among them."""
+
+        def best(links: Iterable[Link]) -> tuple[float, float]:
+            return max((link.rate_bps, -link.delay_s) for link in links)
+
+        trunks, row = self._trunks_of(pairs)
+        own = [best(port.link for port in self.topology.ports[name].values()) for name in self.names]
+        middles = [
+            tuple(best(self.ports[link].link for link in cut) for cut in trunk.cuts) for trunk in trunks
+        ]
+        ends, middle = _first_alike(own), _first_alike(middles)[row]
+        keys = np.stack([ends[pairs.source], middle, ends[pairs.destination]], axis=1)
+        distinct, place = np.unique(keys, axis=0, return_inverse=True)
+        ways = ((own[first], *middles[between], own[last]) for first, between, last in distinct.tolist())
+        return [tuple((rate_bps, -minus_s) for rate_bps, minus_s in way) for way in ways], place.ravel()
 
     def _trunks_of(self, pairs: Pairs) -> tuple[list[_Trunk], Ints]:
         """The distinct trunks that the pairs use, and each pair's place among them."""
@@ -285,7 +302,7 @@ def _crossing(row_of_pair: Ints, rows: Sequence[dict[int, float]]) -> _Crossing:
     )
 
 
-def _first_alike(names: list[str]) -> Ints:
+def _first_alike(names: Sequence[Hashable]) -> Ints:
     """For each item, the index of the first that equals it."""
-    first: dict[str, int] = {}
+    first: dict[Hashable, int] = {}
     return np.array([first.setdefault(name, index) for index, name in enumerate(names)], dtype=np.int64)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from testbed import topology as topologies
+from testbed.base.errors import InputError
 from testbed.base.notes import Note, warning
 from testbed.job import WIRES, Calendar, Wire
 from testbed.plan.iteration import matching, storage
@@ -18,6 +19,7 @@ from testbed.plan.iteration.framing import frame
 from testbed.plan.iteration.graph import Graph, Node, Unit
 from testbed.plan.iteration.patterns import Pattern, PatternMaker
 from testbed.plan.network import Network, Pairs, Spreading
+from testbed.plan.open_loop import CATEGORY, OpenLoop
 from testbed.plan.options import PlanOptions, StorageOptions
 from testbed.plan.place import placement, tenants
 from testbed.plan.place.tenants import Tenant
@@ -71,16 +73,29 @@ class Plan:
         return "hashed" if self.hashed else "even"
 
     @cached_property
+    def open_loops(self) -> dict[int, OpenLoop]:
+        """The jobs that are flows, by their places. The others' predictions leave them out."""
+        return {
+            job: OpenLoop(tenant, tenant.workload.offer, self.problem.network)
+            for job, tenant in enumerate(self.tenants)
+            if tenant.workload.offer
+        }
+
+    def _predict(self, spreading: Spreading) -> tuple[Prediction, ...]:
+        predictions = list(prediction.predict(self.problem, spreading))
+        for job, flows in self.open_loops.items():
+            predictions[job] = Prediction(flows.least_s, {CATEGORY: flows.least_s}, flows.least_s, {}, {})
+        return tuple(predictions)
+
+    @cached_property
     def ideals(self) -> tuple[Prediction, ...]:
         """Each job's prediction for the best routing, as a lower bound."""
-        return prediction.predict(self.problem, "best")
+        return self._predict("best")
 
     @cached_property
     def predictions(self) -> tuple[Prediction, ...]:
         """Each job's prediction for the paths that its flows take."""
-        return (
-            prediction.predict(self.problem, self.spreading) if _has_choices(self.topology) else self.ideals
-        )
+        return self._predict(self.spreading) if _has_choices(self.topology) else self.ideals
 
     @property
     def predicted(self) -> Prediction:
@@ -113,6 +128,10 @@ class Plan:
                     f"is longer than the run of {calendar.iterations}."
                 )
             )
+        if self.open_loops and len(self.open_loops) < len(self.tenants):
+            notes.append(Note("The predictions are of each job without the open-loop flows beside it."))
+        elif self.open_loops and calendar.iterations > 1:
+            notes.append(warning("--iterations has no effect here: flows run once."))
         if not self.load.packets:
             notes.append(warning("no traffic crosses the fabric, as no rank talks to one in another server."))
         return (*self.topology.notes, *notes)
@@ -125,6 +144,9 @@ class Plan:
         nodes = problem.training.nodes + around.nodes
         totals = _pair_totals((node, float(problem.calendar.count(node.when))) for node in nodes)
         packets = {pairs: float(sizes.sum()) / self.wire.payload_bytes for pairs, sizes in totals.items()}
+        for flows in self.open_loops.values():
+            totals[flows.pairs] = flows.pair_bytes
+            packets[flows.pairs] = float(np.ceil(flows.offer.size_bytes / self.wire.payload_bytes).sum())
         senders = {host for pairs, sizes in totals.items() for host in np.unique(pairs.source[sizes > 0])}
         names = [network.names[host] for host in senders] or [self.topology.gpu_hosts[0].name]
         rate_bps = sum(port.link.rate_bps for host in names for port in self.topology.ports[host].values())
@@ -138,6 +160,7 @@ class Plan:
         graph, names = self.problem.training, self.problem.network.names
         nodes = ((node, 1) for node in graph.nodes if job in (None, prediction.job_of(graph, node)))
         totals = _pair_totals(nodes)
+        totals |= {each.pairs: each.pair_bytes for at, each in self.open_loops.items() if job in (None, at)}
         matrix: dict[str, dict[str, int]] = {}
         if totals:
             pairs, sizes = self.problem.network.union(list(totals.items()))
@@ -152,8 +175,10 @@ class Plan:
         busy_s = np.zeros(len(network.ports))
         for pairs, sizes in _pair_totals((node, 1) for node in self.problem.training.nodes).items():
             busy_s += network.loads_s(pairs, sizes, self.spreading)[: len(busy_s)]
-        loads = (busy_s / (self.predicted.iteration_s or 1.0)).tolist()
-        return {(port.node, port.number): load for port, load in zip(network.ports, loads, strict=True)}
+        loads = busy_s / (self.predicted.iteration_s or 1.0)
+        for flows in self.open_loops.values():
+            loads += network.loads_s(flows.pairs, flows.pair_bytes, "even")[: len(loads)] / flows.least_s
+        return {(p.node, p.number): load for p, load in zip(network.ports, loads.tolist(), strict=True)}
 
 
 def make(
@@ -196,12 +221,16 @@ def assemble(
     for job, tenant in enumerate(jobs):
         maker = PatternMaker(tenant, network)
         matched, offset = matching.match(maker, len(units)), len(nodes)
-        units += [Unit(job, ranks) for ranks in matched.units]
+        units += [Unit(job, ranks) for ranks in matched.units or [()]]
         for node in matched.nodes:
             after = {unit: tuple(offset + earlier for earlier in edges) for unit, edges in node.after.items()}
             nodes.append(node.following(after) if offset else node)
         bytes_sent.append(matched.bytes_sent)
         if job == 0 and options.enabled:
+            if tenant.workload.offer:
+                raise InputError(
+                    "flows have nothing to store. Train as the main job, with the flows as a --job."
+                )
             transfers = storage.transfers(maker, matched.units, options)
     every = (options.checkpoint_every or 1) if options.mode != "none" else 0
     calendar = Calendar(iterations, every, options.restore)

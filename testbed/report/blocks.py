@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from testbed.runfolder.tables import Array
 
+Style = Literal["solid", "dash", "dot", "dashdot", "points"]
+
 PALETTE = ("#2f6fb5", "#e08a1e", "#2a9d78", "#c8453b", "#8763b8", "#55b3d9", "#d377ab", "#8c6d46")
 LOAD_COLORS = ("#c9d1da", "#7fb2d6", "#2f6fb5", "#6b4fa0", "#c8453b")
 HEAT_COLORS = ("#dbe9f5", "#9cc4e2", "#5b9bcd", "#2a5a9f", "#14264f")
 ALARM_COLORS = ("#fde8c4", "#f8c173", "#ec8a3f", "#c8453b", "#6d1420")
+STYLES: tuple[Style, ...] = ("solid", "dash", "dashdot", "dot")  # tell lines apart in print
 FAULT_COLOR = "#b3261e"
 FAULTY_LINK_COLOR = "#ffd54a"
 
@@ -42,12 +46,13 @@ class TimeAxis:
 
 @dataclass(frozen=True)
 class Series:
-    """One line."""
+    """One line, or else only its points."""
 
     name: str
     x: Array
     y: Array
     color: str | None = None
+    style: Style = "solid"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +73,7 @@ class Lines(Chart):
     y_label: str
     series: Sequence[Series]
     log_x: bool = False
+    log_y: bool = False
     steps: bool = False
     points: bool = False
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from testbed.base.terminal import printable
 from testbed.report import blocks, findings, statistics, wording
-from testbed.report.blocks import Bars, Block, Page, Part, Section, Table
-from testbed.report.charts import completion, timing
-from testbed.report.groups import METRICS, Group, Metric, differences
+from testbed.report.blocks import Bars, Block, Lines, Page, Part, Section, Table
+from testbed.report.charts import completion, flows, timing
+from testbed.report.groups import METRICS, Group, Metric, by_traffic, differences, metrics_of
 from testbed.report.statistics import Estimate
 from testbed.report.wording import plural
 
@@ -58,7 +60,8 @@ def _unranked(groups: Sequence[Group], remedy: Sequence[str]) -> list[str]:
     ]
 
 
-def _values(groups: Sequence[Group], metric: Metric) -> list[Estimate | None]:
+def means(groups: Sequence[Group], metric: Metric) -> list[Estimate | None]:
+    """Each group's mean over its seeds, where it may be shown."""
     found = (list(group.values(metric).values()) if _is_ranked(group, groups) else [] for group in groups)
     return [statistics.mean(values) if values else None for values in found]
 
@@ -71,7 +74,8 @@ def _change(group: Group, groups: Sequence[Group], metric: Metric) -> tuple[Esti
     return (statistics.difference(values, base), sum(base.values()) / len(base)) if values and base else None
 
 
-def _value_text(value: Estimate | None, metric: Metric) -> str:
+def value_text(value: Estimate | None, metric: Metric) -> str:
+    """A mean, with its margin."""
     if value is None:
         return wording.MISSING
     return metric.format(value.mean) + ("" if value.margin is None else f" ± {metric.format(value.margin)}")
@@ -92,13 +96,16 @@ def _change_text(change: tuple[Estimate, float] | None, metric: Metric) -> str:
 def table(groups: Sequence[Group]) -> Table:
     """Each metric of each group, and its change from the first group."""
     rows = []
-    for metric in METRICS:
-        values = _values(groups, metric)
-        if any(value and (value.mean or metric in METRICS[:5]) for value in values):
+    for metric in metrics_of(groups):
+        values = means(groups, metric)
+        if any(
+            value and (value.mean or metric.column in [each.column for each in METRICS[:5]])
+            for value in values
+        ):
             for i, (group, value) in enumerate(zip(groups, values, strict=True)):
                 change = _change_text(_change(group, groups, metric), metric) if i else ""
                 title = "" if i else metric.title
-                rows.append((title, group.name, str(len(group.complete)), _value_text(value, metric), change))
+                rows.append((title, group.name, str(len(group.complete)), value_text(value, metric), change))
     header = "", "Runs", "Seeds", "Mean", f"Change from {groups[0].name}"
     return Table("Results", header, rows, _method(groups), text_columns=2)
 
@@ -114,7 +121,7 @@ def _method(groups: Sequence[Group]) -> str:
 def _sentences(groups: Sequence[Group]) -> Iterator[str]:
     baseline = groups[0]
     for group in groups[1 : _MOST_SENTENCES + 1]:
-        if change := _change(group, groups, METRICS[0]):
+        if not group.runs[0].is_of_flows and (change := _change(group, groups, METRICS[0])):
             difference, base = change
             size = (
                 f"{abs(difference.mean) / (base or 1):.1%} {'shorter' if difference.mean < 0 else 'longer'}"
@@ -155,31 +162,32 @@ def text(groups: Sequence[Group], remedy: Sequence[str] = ()) -> str:
 
 
 def _bars(groups: Sequence[Group]) -> Iterator[Block]:
-    for metric in METRICS:
-        values = [value for value in _values(groups, metric) if value]
+    for metric in metrics_of(groups):
+        values = [value for value in means(groups, metric) if value]
         if len(values) == len(groups) and (largest := max(value.mean for value in values)):
             factor, unit = timing.time_unit(largest) if metric.column.endswith("_s") else (1, "")
             errors = [(value.margin or 0) * factor for value in values]
-            means = [value.mean * factor for value in values]
+            lengths = [value.mean * factor for value in values]
             yield Bars(
                 name=metric.column.replace("_", "-"),
                 title=metric.title,
                 half=True,
                 x_label=f"{metric.unit} ({unit})" if unit else metric.unit,
                 rows=[group.name for group in groups],
-                parts=[Part(metric.title, means, blocks.PALETTE[0], errors if any(errors) else ())],
+                parts=[Part(metric.title, lengths, blocks.PALETTE[0], errors if any(errors) else ())],
             )
 
 
 def _details(groups: Sequence[Group]) -> Iterator[Block]:
     counted = [group for group in groups if _is_ranked(group, groups) and group.values(METRICS[0])]
-    means: dict[str, dict[str, float]] = {group.name: defaultdict(float) for group in counted}
+    counted = [group for group in counted if not group.runs[0].is_of_flows]
+    parts: dict[str, dict[str, float]] = {group.name: defaultdict(float) for group in counted}
     for group in counted:
         for run in group.complete:
             for category, time_s in run.at_true_size.summary["time_by_category_s"].items():
-                means[group.name][category] += time_s / len(group.complete)
+                parts[group.name][category] += time_s / len(group.complete)
     if counted:
-        yield timing.division(means, "For the mean rank, over all seeds.")
+        yield timing.division(parts, "For the mean rank, over all seeds.")
     curves = [
         completion.message_curve(group.complete[0].at_true_size.table("completion"), "all", group.name)
         for group in counted[:_MOST_CURVES]
@@ -190,6 +198,22 @@ def _details(groups: Sequence[Group]) -> Iterator[Block]:
         yield completion.distributions(
             "flows", "Flow completion time", "real time (s)", "messages", curves, caption
         )
+
+
+def overlays(groups: Sequence[Group], traffic: str = "") -> Iterator[Lines]:
+    """Figures with a line for each group, from all its seeds. `traffic` sets their names apart."""
+    sides = {
+        group.name: [run.at_true_size for run in group.complete]
+        for group in groups[:_MOST_CURVES]
+        if group.complete and not group.only_shrunk
+    }
+    return (labelled(chart, traffic) for chart in (*flows.slowdowns(sides), *flows.delays(sides)))
+
+
+def labelled(chart: Lines, label: str) -> Lines:
+    """One of several charts of a kind."""
+    name = "-".join([chart.name, *re.findall(r"[A-Za-z0-9]+", label)])
+    return replace(chart, name=name, title=f"{chart.title}: {label}") if label else chart
 
 
 def _runs_table(groups: Sequence[Group]) -> Table:
@@ -223,6 +247,9 @@ def page(
         sections=[
             Section("Results", [_settings_table(groups), table(groups)]),
             Section("Charts", [*_bars(groups), *_details(groups)]),
+            Section(
+                "Overlays", [c for label, some in by_traffic(groups).items() for c in overlays(some, label)]
+            ),
             Section("Runs", [_runs_table(groups)]),
         ],
     )

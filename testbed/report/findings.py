@@ -10,7 +10,7 @@ from testbed import scaling
 from testbed.base.notes import Note
 from testbed.base.units import format_rate, format_size
 from testbed.report import wording
-from testbed.report.charts import timeline
+from testbed.report.charts import flows, scores, timeline
 from testbed.report.wording import category_name, percent, plural, show
 from testbed.runfolder import tables
 from testbed.runfolder.files import Json
@@ -30,6 +30,7 @@ def of(run: Run) -> list[str]:
     if not scaling.times_hold(summary):
         return [*faults, *queues]
     return [
+        *(f"{label}: {text}." for label, text in (*of_flows(run), *scores.sentences(summary))),
         *_time(summary),
         *bottleneck(run),
         *_stalls(run),
@@ -38,6 +39,16 @@ def of(run: Run) -> list[str]:
         *_storage(summary),
         *faults,
     ]
+
+
+def of_flows(run: Run) -> Iterator[tuple[str, str]]:
+    """What open-loop flows were offered, and how they fared, each under a label."""
+    for job in (run.plan.get("jobs") or {"": run.plan}).values():
+        if "flows" in job:
+            yield "Flows", job["summary"]
+    for kind, each in run.summary.get("slowdown", {}).items():
+        tails = ", ".join(f"{name.split()[0]} {each[key]:.2f}" for key, name in flows.PERCENTILES.items())
+        yield "Slowdown", f"{tails} for {flows.KINDS[kind]}"
 
 
 def verdict_line(run: Run) -> str:
@@ -105,7 +116,7 @@ def true_size_command(run: Run) -> str:
 
 def _time(summary: Json) -> Iterator[str]:
     parts, whole_s = summary["fabric_wait_s"], summary["iteration_s"]
-    if not whole_s or summary["bandwidth"]:
+    if not whole_s or summary["bandwidth"] or "flows" in parts:
         return
     waits = {name: time_s for name, time_s in parts.items() if name in wording.FABRIC_CATEGORIES}
     waited_s = sum(waits.values())

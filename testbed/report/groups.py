@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from testbed import scaling
 from testbed.base.units import format_duration
@@ -17,13 +18,14 @@ from testbed.runfolder.files import Json
 from testbed.runfolder.run import Run
 
 _CONTENT = " (content)"
+_TRAFFIC = ("topo", "model", "size", "sizes", "load", "incast", "incast_size", "incast_load", "job")
 _FAIR_OVERRUN = 1.02
-_WITHOUT_EFFECT = ("seed", "twin", "watch", "pcap", "hook_limit", "threads")
+_WITHOUT_EFFECT = ("seed", "twin", "watch", "pcap", "hook_limit", "threads", "sample")
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A figure of a run that can be compared. Less is better."""
+    """A figure of a run that can be compared."""
 
     column: str
     title: str
@@ -31,6 +33,7 @@ class Metric:
     read: Callable[[Json], float | None]
     format: Callable[[float], str] = count
     survives_shrinking: bool = False
+    best: Callable[[Iterable[float]], float] = min
 
     def of(self, run: Run) -> float | None:
         """A run's figure at true size, or its shrunk one where that holds."""
@@ -40,6 +43,18 @@ class Metric:
             return self.read(run.summary) if run.complete and holds else None
 
 
+def _at(*keys: str) -> Callable[[Json], float | None]:
+    """Reads a figure that not every run has."""
+
+    def read(part: Any) -> Any:
+        for key in keys:
+            part = part.get(key) if part else None
+        return part
+
+    return read
+
+
+_RATIO = "{:.2f}".format
 METRICS = (
     Metric("iteration_s", "Iteration time", "real time", lambda s: s["iteration_s"], format_duration, True),
     Metric("message_p99_s", "Message p99", "real time", lambda s: s["messages"]["p99_s"], format_duration),
@@ -48,7 +63,7 @@ METRICS = (
         "Uplink imbalance",
         "busiest uplink ÷ mean",
         lambda s: s["imbalance"],
-        "{:.2f}".format,
+        _RATIO,
         True,
     ),
     Metric("drops", "Drops", "packets", lambda s: sum(s["drops"].values())),
@@ -57,6 +72,30 @@ METRICS = (
     Metric("reordered", "Reordered", "packets", lambda s: s["reordered"]),
     Metric("trims", "Trims", "packets", lambda s: s.get("trims", 0)),
     Metric("pauses", "Pauses", "frames", lambda s: s.get("pauses", 0)),
+    Metric("queue_p99", "Queue p99", "packets", _at("queue_packets", "p99")),
+    Metric("rtt_p99_s", "Round trip p99", "real time", _at("rtt_s", "p99"), format_duration),
+    Metric(
+        "short_slowdown_p99",
+        "Short flows' slowdown, p99",
+        "slowdown",
+        _at("slowdown", "short", "p99"),
+        _RATIO,
+    ),
+    Metric(
+        "long_slowdown_mean",
+        "Long flows' slowdown, mean",
+        "slowdown",
+        _at("slowdown", "long", "mean"),
+        _RATIO,
+    ),
+    Metric("fairness", "Fairness", "Jain's index", _at("fairness"), "{:.3f}".format, best=max),
+    Metric(
+        "estimate_error",
+        "Estimates' mean error",
+        "share",
+        _at("estimates", "mean_relative_error"),
+        wording.percent,
+    ),
 )
 
 
@@ -105,6 +144,24 @@ class Group:
             if not run.at_true_size.shrunk
         )
         return ours == theirs and not asked and not unfair
+
+
+def metrics_of(groups: Sequence[Group]) -> list[Metric]:
+    """All of them, in the words that suit these groups."""
+    of_flows = all(group.runs[0].is_of_flows for group in groups)
+    return [replace(METRICS[0], title="Last flow's end") if of_flows else METRICS[0], *METRICS[1:]]
+
+
+def by_traffic(groups: Sequence[Group]) -> dict[str, list[Group]]:
+    """The groups that had the same traffic on the same fabric, under the settings that tell those apart."""
+    settings = [_configuration(group.runs[0]) for group in groups]
+    differing = [name for name in _TRAFFIC if len({each.get(name) for each in settings}) > 1]
+    found: dict[str, list[Group]] = {}
+    for group, own in zip(groups, settings, strict=True):
+        found.setdefault(" ".join(f"{name}={own[name]}" for name in differing if name in own), []).append(
+            group
+        )
+    return found
 
 
 def groups_in(folders: Sequence[Path]) -> list[Group]:

@@ -14,7 +14,7 @@ from testbed.analysis.verdict import LEVELS
 from testbed.base.units import format_size
 from testbed.report import findings, wording
 from testbed.report.blocks import Block, Chart, Code, Headline, Page, Section, Table
-from testbed.report.charts import completion, network, telemetry, timeline, timing
+from testbed.report.charts import completion, flows, network, scores, telemetry, timeline, timing
 from testbed.report.render import document
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder import files
@@ -67,16 +67,28 @@ def _sections(run: Run, carried: traffic.Traffic) -> list[Section]:
     axis = timing.time_axis(run)
     sides = {"Planned": network.planned_pairs(run.plan), "Measured": network.measured_pairs(run)}
     matrix = Section("Traffic matrix", list(network.matrices(run.topology, sides)))
-    ports = Section("Ports", list(network.ports(run, carried, axis)))
-    own = Section("Your telemetry", telemetry.blocks(run, axis))
+    ports = Section("Ports", [*network.ports(run, carried, axis), *flows.fine_samples(run)])
+    scored = [*scores.estimates(run), *scores.bursts(run, carried, axis)]
+    own = Section(
+        "Your telemetry",
+        [*scored, *telemetry.blocks(run, axis)] if scored else telemetry.or_advice(run, axis),
+    )
     if not scaling.times_hold(run.summary):
         return [matrix, ports, own]
+    control = (
+        []
+        if run.shrunk
+        else [*flows.slowdown(run), *flows.delays({"all": [run]}), *flows.over_time(run, axis)]
+    )
+    fabric = Section("Fabric", [network.measured_drawing(run), *network.link_tables(run)])
+    if run.is_of_flows and not run.summary["jobs"]:
+        return [Section("Flows", [*control, *_costs(run)]), fabric, matrix, ports, own]
     return [
         Section("Time", [*timing.bandwidth(run), *_division(run), timeline.chart(run, axis), *_costs(run)]),
-        Section("Fabric", [network.measured_drawing(run), *network.link_tables(run)]),
+        fabric,
         matrix,
         ports,
-        Section("Flows and collectives", list(completion.blocks(run))),
+        Section("Flows and collectives", [*completion.blocks(run), *control]),
         Section("Iterations", list(timing.iterations(run))),
         own,
     ]
@@ -86,7 +98,7 @@ def _beside_twin(run: Run, carried: traffic.Traffic) -> Iterator[Section]:
     """What the switch itself reported. Its charts' names differ from those of the twin's."""
     if run.twin:
         axis = timing.time_axis(run)
-        blocks = [*network.ports(run, carried, axis), *telemetry.blocks(run, axis)]
+        blocks = [*network.ports(run, carried, axis), *telemetry.or_advice(run, axis)]
         yield Section(
             f"On {wording.switch(run.summary)}",
             [
@@ -99,7 +111,8 @@ def _beside_twin(run: Run, carried: traffic.Traffic) -> Iterator[Section]:
 def _size(plan: Json, topology: Topology) -> str:
     switches = len(topology.switches)
     hosts = plural(len(topology.hosts), "host")
-    return f"{plural(plan['ranks'], 'rank')}, {hosts}, {switches:,} switch{'es' * (switches != 1)}"
+    who = plural(plan["flows"]["count"], "flow") if "flows" in plan else plural(plan["ranks"], "rank")
+    return f"{who}, {hosts}, {switches:,} switch{'es' * (switches != 1)}"
 
 
 def _headlines(run: Run) -> Iterator[Headline]:
@@ -108,7 +121,14 @@ def _headlines(run: Run) -> Iterator[Headline]:
     share = (
         "all that was planned" if planned == delivered else f"{delivered / (planned or 1):.2%} of the plan"
     )
-    if scaling.times_hold(summary):
+    for kind, each in summary.get("slowdown", {}).items():
+        if kind in ("short", "long"):
+            yield Headline(
+                f"{kind.title()} flows' slowdown, p99", f"{each['p99']:.2f}", f"median {each['p50']:.2f}"
+            )
+    if run.is_of_flows:
+        yield Headline("Last flow's end", show(None if run.shrunk else run.iteration_s))
+    elif scaling.times_hold(summary):
         yield Headline("Iteration", show(summary["iteration_s"]), wording.against_prediction(summary))
     else:
         yield Headline("Iteration", wording.MISSING, findings.unknown_time(summary))
@@ -116,7 +136,8 @@ def _headlines(run: Run) -> Iterator[Headline]:
     yield Headline("Uplink imbalance", show(summary["imbalance"], "{:.2f}".format), "1 is even")
     if not run.shrunk:
         messages = summary["messages"]
-        yield Headline("Message p99", show(messages["p99_s"]), f"median {show(messages['p50_s'])}")
+        if not run.is_of_flows:
+            yield Headline("Message p99", show(messages["p99_s"]), f"median {show(messages['p50_s'])}")
         yield Headline("Drops", f"{sum(summary['drops'].values()):,}", wording.drops(summary))
         yield Headline("ECN marks", f"{summary['ecn_marks']:,}", plural(summary["retransmits"], "retransmit"))
         yield from (
@@ -133,7 +154,7 @@ def _predictions(plan: Json) -> dict[str, dict[str, float]]:
 
 
 def _division(run: Run) -> Iterator[Block]:
-    if run.iteration_s and not run.summary["bandwidth"]:
+    if run.iteration_s and not run.summary["bandwidth"] and not run.is_of_flows:
         caption = "For the mean rank. Communication counts only where it is not hidden behind compute."
         yield timing.division(
             {"measured": run.summary["time_by_category_s"], **_predictions(run.plan)}, caption

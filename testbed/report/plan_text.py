@@ -34,9 +34,15 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 def _job(name: str, job: Json, topology: Json) -> Iterator[str]:
     model, predicted = job["model"], job["predicted"]
     size = f" ({model['parameters']:,} parameters)" if model["parameters"] else ""
-    hosts = plural(len(set(job["placement"])), "host")
-    title = f"{model['name']}{size} on {topology['name']}: {plural(job['ranks'], 'rank')} on {hosts}"
+    flows = job.get("flows")
+    hosts = plural(flows["hosts"] if flows else len(set(job["placement"])), "host")
+    who = plural(flows["count"], "flow") if flows else plural(job["ranks"], "rank")
+    title = f"{model['name']}{size} on {topology['name']}: {who} on {hosts}"
     yield "\n".join([f"Job {name}: {title}" if name else title, *textwrap.wrap(job["summary"], _WIDTH)])
+    if flows:
+        sent = format_size(job["bytes_sent"]["flows"])
+        yield f"They send {sent}, and the last ends after {show(predicted['iteration_s'])} at the earliest."
+        return
     if "bandwidth" in job:
         yield wording.aligned(wording.bandwidth_table(job))
     both = predicted["breakdown_s"], predicted["ideal_breakdown_s"]

@@ -10,6 +10,7 @@ from testbed import scaling
 from testbed.base.terminal import columns, printable
 from testbed.base.units import format_size
 from testbed.report import findings, wording
+from testbed.report.charts import scores
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder import tables
 from testbed.runfolder.run import Run, is_summed_up
@@ -50,8 +51,10 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
             yield from _times(leading)
         else:
             yield "Iteration", findings.unknown_time(leading.summary)
+        yield from findings.of_flows(leading)
         yield from _costs(leading)
         yield from _traffic(leading)
+        yield from scores.sentences(leading.summary)
     if run.twin:
         yield "Also ran", findings.also_ran(run)
     for warning in findings.warnings(run):
@@ -63,6 +66,9 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
 
 def _times(run: Run) -> Iterator[tuple[str, str]]:
     summary = run.summary
+    if run.is_of_flows:
+        yield "Last end", show(run.iteration_s) if run.iteration_s else "not every flow finished"
+        return
     if not run.iteration_s:
         yield "Iteration", f"none finished ({wording.against_prediction(summary)})"
         return

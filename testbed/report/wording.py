@@ -23,6 +23,7 @@ _CATEGORIES = {
     "checkpoint": ("checkpoint", "#8c6d46"),
     "restore": ("restore", "#c2a878"),
     "data": ("data loading", "#8fa31e"),
+    "flows": ("flows", "#2f6fb5"),
     "restart": ("restart", "#c8453b"),
     "stall": ("stall", "#e3e7ec"),
 }

@@ -29,6 +29,7 @@ FIRST_DROP = "first_drop.txt"
 TOPOLOGY = "raw/topology.json"
 SETUP = "raw/setup.json"
 JOB = "raw/job.json"
+ARRIVALS = "raw/arrivals.npy"
 OUTCOME = "raw/outcome.json"
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
 
-from testbed.job import Calendar, Job
+from testbed.base.errors import InputError
+from testbed.job import WIRES, Arrivals, Calendar, Flow, Job, Wire
 from testbed.runfolder import files
 from testbed.runfolder.tables import Array, Columns
 from testbed.topology.graph import Topology
@@ -34,27 +36,30 @@ class Outline:
     inside_s: Sequence[Mapping[str, float]]  # for each activity, its time on scale-up links by category
     after: Sequence[Sequence[int]]
     after_previous: Sequence[Sequence[int]]
-
-    @property
-    def jobs(self) -> list[str]:
-        """The names of the jobs on the fabric, the main one first."""
-        return list(dict.fromkeys(self.activities["job"])) or [""]
+    jobs: list[str]  # the main one first
+    wire: Wire
+    arrivals: Arrivals | None  # the last of all flows. `flows` has them only where they were steps.
+    flow_count: int
 
     def of_steps(self, field: str, steps: Array | slice = slice(None)) -> Array:
         """A field of each step's activity."""
         return self.activities[field][self.steps["activity"][steps]]
 
 
-def write(folder: Path, job: Job, topology: Topology) -> Outline:
-    """Save the job's outline in a run folder. Gives what `read` would, in a tenth of the memory."""
-    routes, hosts = Routes(topology), {name: index for index, name in enumerate(job.hosts)}
+def ecmp_paths(
+    flows: Iterable[Flow], topology: Topology, wire: Wire
+) -> Iterator[tuple[tuple[str, int], ...]]:
+    """For each flow, the sending ports that the bundled hash picks."""
+    routes, host = Routes(topology), topology.host
     hops = {name: {number: (name, number) for number in ports} for name, ports in topology.ports.items()}
-    paths = []
-    for flow in job.flows:
-        addresses = topology.host[flow.source].ip, topology.host[flow.destination].ip
-        hashed = flow_hash(*addresses, job.wire.protocol, flow.source_port, job.wire.port)
-        path = routes.path(flow.source, flow.destination, hashed, flow.source_port)
-        paths.append(tuple([hops[port.node][port.number] for port in path]))
+    for source, destination, port in flows:
+        hashed = flow_hash(host[source].ip, host[destination].ip, wire.protocol, port, wire.port)
+        yield tuple([hops[each.node][each.number] for each in routes.path(source, destination, hashed, port)])
+
+
+def write(folder: Path, job: Job, topology: Topology, arrivals: Arrivals | None = None) -> Outline:
+    """Save the job's outline in a run folder. Gives what `read` would, in a tenth of the memory."""
+    hosts = {name: index for index, name in enumerate(job.hosts)}
     flows = {
         "source": [flow.source for flow in job.flows],
         "destination": [flow.destination for flow in job.flows],
@@ -71,17 +76,25 @@ def write(folder: Path, job: Job, topology: Topology) -> Outline:
     }
     data = {
         "calendar": [job.iterations, job.checkpoint_every, job.restore],
+        "jobs": list(job.placement),
+        "wire": astuple(job.wire),
         "hosts": job.hosts,
         "flows": flows,
         "activities": {name: [getattr(a, name) for a in job.activities] for name in _ACTIVITY_FIELDS},
         "steps": steps,
-        "paths": paths,
+        "paths": list(ecmp_paths(job.flows, topology, job.wire)),
         "inside_s": [dict(activity.inside_s) for activity in job.activities],
         "after": [step.after for step in job.steps],
         "after_previous": [step.after_previous for step in job.steps],
     }
+    if arrivals:
+        stored = io.BytesIO()
+        np.save(stored, arrivals.rows)
+        files.write_bytes(folder / files.ARRIVALS, stored.getvalue())
+        count = len(job.flows) + len(arrivals.rows) * bool(job.arrivals)
+        data |= {"arrivals": [arrivals.hosts, arrivals.jobs], "flow_count": count}
     files.write_json(folder / files.JOB, data)
-    return _outline(data)
+    return _outline(data, arrivals)
 
 
 def _columns(lists: files.Json) -> Columns:
@@ -93,7 +106,7 @@ def _columns(lists: files.Json) -> Columns:
     }
 
 
-def _outline(data: files.Json) -> Outline:
+def _outline(data: files.Json, arrivals: Arrivals | None) -> Outline:
     return Outline(
         Calendar(*data["calendar"]),
         np.array(data["hosts"], dtype=object),
@@ -104,6 +117,10 @@ def _outline(data: files.Json) -> Outline:
         inside_s=data["inside_s"],
         after=data["after"],
         after_previous=data["after_previous"],
+        jobs=data.get("jobs") or list(dict.fromkeys(data["activities"]["job"])) or [""],
+        wire=Wire(*data["wire"]) if "wire" in data else WIRES["roce"],
+        arrivals=arrivals,
+        flow_count=data.get("flow_count", len(data["paths"])),
     )
 
 
@@ -111,4 +128,14 @@ def read(folder: Path) -> Outline:
     """The outline that `write` saved."""
     data = files.read_json(folder / files.JOB)
     with files.interpreting(folder / files.JOB):
-        return _outline({**data, "paths": [[(node, port) for node, port in path] for path in data["paths"]]})
+        paths = [[(node, port) for node, port in path] for path in data["paths"]]
+        names = data.get("arrivals")
+        arrivals = names and Arrivals(names[0], names[1], _rows(folder / files.ARRIVALS))
+        return _outline({**data, "paths": paths}, arrivals)
+
+
+def _rows(path: Path) -> Array:
+    try:
+        return np.load(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"is damaged: {error}. Repeat the run.", path) from None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import ipaddress
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +47,8 @@ class Recorder:
             for (name, number), peer in self._peers.items()
         ]
         self._switches = {switch.id: self._names[switch.name] for switch in topology.switches}
+        self._addresses = {int(ipaddress.IPv4Address(host.ip)): host.ip for host in topology.hosts}
+        self._addresses |= {int(host.mac.replace(":", ""), 16): host.mac for host in topology.hosts}
         self._writers: dict[str, tables.Writer] = {}
         self._writer(tables.PORTS)
         self._writer(tables.STEPS)
@@ -111,9 +115,17 @@ class Recorder:
             for time_s, flow, switch_id, port, queue_packets, latency_s in records
         )
 
-    def user(self, samples: Iterable[UserSample]) -> None:
+    def user(self, samples: Iterable[UserSample], table: tables.CsvFile = tables.TELEMETRY) -> None:
         """Add values of the user's counters, registers, digests and in-band headers."""
-        self._writer(tables.TELEMETRY).add((*sample, self._real(sample[0])) for sample in samples)
+        address = self._addresses.get
+        self._writer(table).add(
+            (*each, self._real(each[0]), "" if "counter" in each[2] else address(each[6], ""))
+            for each in samples
+        )
+
+    def columns(self, table: tables.CsvFile, columns: Mapping[str, Any]) -> None:
+        """Add rows that are in the table's own units. A single value fills its column."""
+        self._writer(table).add_columns(columns)
 
     def faults(self, records: Iterable[FaultRecord]) -> None:
         """Add the faults that happened."""

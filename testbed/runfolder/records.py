@@ -128,4 +128,6 @@ class Outcome:
     versions: Mapping[str, str] = field(default_factory=dict)
     time_lost_s: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by fault and job
     outside_writes: int = 0
+    burst_packets: int | None = None  # the threshold of bursts, if they were looked for
+    false_reports: int = 0  # of a queue at that threshold, where there was no burst
     error: str | None = None  # why the run ended early

@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,11 @@ Array = NDArray[Any]
 Columns = dict[str, Array]
 
 _CHUNK_ROWS = 10_000
-_ZERO_IF_ABSENT = ("trims", "pauses", "paused_s", "pauses_sent", "pausing_s")  # not every run has these
+_IF_ABSENT: dict[str, object] = {  # columns that not every run has
+    **dict.fromkeys(("trims", "pauses", "paused_s", "pauses_sent", "pausing_s", "is_incast"), 0),
+    **dict.fromkeys(("size_bytes", "ideal_s", "slowdown"), math.nan),
+    **dict.fromkeys(("source_ip", "destination_ip", "address"), ""),
+}
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
@@ -55,13 +59,27 @@ IN_BAND = _table(
     "in_band.csv", "time_s flow:int switch:str port:int queue_packets:int hop_latency_s real_time_s"
 )
 TELEMETRY = _table(
-    "telemetry.csv", "time_s node:str kind:str name:str key:str field:str value:wide real_time_s"
+    "telemetry.csv", "time_s node:str kind:str name:str key:str field:str value:wide real_time_s address:str"
 )
+FINAL = CsvFile("raw/final.csv", TELEMETRY.columns)
+TRUTH = _table("truth.csv", "switch:str flow:int packets:int bytes:int")
+ESTIMATES = _table("estimates.csv", "switch:str flow:int bytes:int estimate_bytes")
+MICROBURSTS = _table("microbursts.csv", "switch:str port:int start_s end_s peak_packets:int reported:int")
+QUEUE_REPORTS = _table("queue_reports.csv", "real_time_s switch:str port:int queue_packets")
+QUEUES = _table("queues.csv", "switch:str port:int queue_packets:int packets:int")
+ROUND_TRIPS = _table("round_trips.csv", "rtt_s packets:int")
+SAMPLES = _table(
+    "samples.csv",
+    """real_time_s switch:str port:int peer:str tx_bytes:int drops:int ecn_marks:int queue_packets:int
+    queue_bytes:int queue_max:int""",
+)
+FLOW_SAMPLES = _table("flow_samples.csv", "real_time_s flow:int goodput_bps rate_bps window_bytes")
 FLOWS = _table(
     "flows.csv",
     """flow:int job:str source:str destination:str source_port:int ecmp_path:str planned_bytes:int
     delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int messages:int start_s
-    end_s busy_s goodput_bps trims:int""",
+    end_s busy_s goodput_bps trims:int source_ip:str destination_ip:str size_bytes ideal_s slowdown
+    is_incast:int""",
 )
 COLLECTIVES = _table(
     "collectives.csv",
@@ -89,6 +107,7 @@ FLOW_TOTALS = _table(
     "raw/flows.csv",
     "flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int trims:int",
 )
+FLOW_ENDS = _table("raw/flow_ends.csv", "flow:int end_s")
 FAULTS = _table("raw/faults.csv", "fault:str start_s end_s drops:int repaired_s")
 
 PUBLIC = {
@@ -96,6 +115,7 @@ PUBLIC = {
     for table in (
         *(PORTS, LINKS, FLOWS, COLLECTIVES, ITERATIONS, BURSTS, COMPLETION),
         *(TIMELINE, CRITICAL_PATH, STEPS, IN_BAND, TELEMETRY, WRITES, LOG_MSG),
+        *(TRUTH, ESTIMATES, MICROBURSTS, QUEUE_REPORTS, QUEUES, ROUND_TRIPS, SAMPLES, FLOW_SAMPLES),
     )
 }
 
@@ -151,7 +171,7 @@ class Writer(files.Appender):
         self._header = list(header)
         self.add([self._header])
 
-    def add_columns(self, columns: dict[str, Any]) -> None:
+    def add_columns(self, columns: Mapping[str, Any]) -> None:
         """Append rows that are given as columns. A single value fills its column."""
         arrays = np.broadcast_arrays(*(np.atleast_1d(columns[name]) for name in self._header))
         for start in range(0, len(arrays[0]), _CHUNK_ROWS):
@@ -218,14 +238,16 @@ def chunks(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Iterator[
         with path.open(encoding="utf-8-sig", newline="") as file:
             whole = (line for line in file if line[-1] == "\n" and not line.isspace())
             header = next(csv.reader(whole), list(table.columns))
-            if missing := [name for name in wanted if name not in (*header, *_ZERO_IF_ABSENT)]:
+            if missing := [name for name in wanted if name not in (*header, *_IF_ABSENT)]:
                 raise ValueError(f"it has no column {missing[0]}")
             kinds = [table.columns[name] if name in wanted else None for name in header]
             while lines := list(itertools.islice(whole, _CHUNK_ROWS)):
                 records = _parse(lines, kinds)
                 found = {name: records[f"f{place}"] for place, name in enumerate(header)}
-                zeros = np.zeros(len(records))
-                yield {name: _column(found.get(name, zeros), table.columns[name]) for name in wanted}
+                found |= {
+                    name: np.full(len(records), _IF_ABSENT[name]) for name in wanted if name not in found
+                }
+                yield {name: _column(found[name], table.columns[name]) for name in wanted}
     except FileNotFoundError:
         return
     except (OSError, ValueError, OverflowError, csv.Error) as error:
@@ -237,7 +259,8 @@ def read(folder: Path, table: CsvFile, names: Iterable[str] = ()) -> Columns:
     """A whole table, or some of its columns."""
     wanted = list(names or table.columns)
     empty = {name: _column(np.zeros(0), table.columns[name]) for name in wanted}
-    return join([empty, *chunks(folder, table, wanted)])
+    parts = [empty, *chunks(folder, table, wanted)]
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in wanted}
 
 
 def join(parts: Sequence[Columns]) -> Columns:

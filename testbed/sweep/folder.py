@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from testbed.base.errors import InputError
 from testbed.base.version import VERSION
 from testbed.experiment import prepare
 from testbed.experiment.settings import Settings
-from testbed.report import comparison
+from testbed.report import comparison, scorecard
+from testbed.report.blocks import Chart, Page
 from testbed.report.groups import METRICS, Group
 from testbed.report.render import document
 from testbed.runfolder import files, tables
@@ -26,7 +27,7 @@ from testbed.sweep.grid import Point, Sweep
 
 TABLE = "table.csv"
 PAGE = "report.html"
-_MARKER = ".sweep"
+_MARKER, _POINTS = ".sweep", ".points.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +136,8 @@ def _keeping_edits(out: Path) -> Iterator[None]:
         marker.write_text(inputs.digest(table.read_bytes()))
 
 
-def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out: Path) -> list[Group]:
-    """Write the table and the page. Gives the points that have results."""
+def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out: Path) -> Results:
+    """Write the table and the page."""
     runs = {task: task.result() for task in tasks}
     header = [
         *sweep.points[0].labels,
@@ -161,15 +162,53 @@ def sum_up(sweep: Sweep, tasks: Sequence[Task], errors: Mapping[Task, str], out:
             )
             for task, run in runs.items()
         )
-    by_point: dict[str, list[Run]] = {}
-    for task, run in runs.items():
-        if run:
-            by_point.setdefault(task.point.name, []).append(run)
-    groups = [Group(name, members) for name, members in by_point.items()]
-    if groups:
+    folders: dict[str, list[str]] = {point.name: [] for point in sweep.points}
+    for task in filter(runs.get, tasks):
+        folders[task.point.name].append(str(task.folder.relative_to(out)))
+    points = [
+        (point.labels.get("scenario", ""), point.variant, folders[point.name]) for point in sweep.points
+    ]
+    files.write_json(out / _POINTS, {"points": points})
+    results = Results(out)
+    if results.scenarios:
         problems = [f"{task.name} failed: {errors[task]}" for task in tasks if task in errors]
-        document.write(comparison.page(groups, f"Sweep {sweep.name}", problems, sweep.remedy), out / PAGE)
+        document.write(results.page(f"Sweep {sweep.name}", problems, sweep.remedy), out / PAGE)
     else:
         with files.writing(out / PAGE):
             (out / PAGE).unlink(missing_ok=True)
-    return groups
+    return results
+
+
+def is_summed_up(out: Path) -> bool:
+    """Whether a folder is that of a sweep that has `Results`."""
+    return (out / _POINTS).is_file()
+
+
+class Results:
+    """The runs of a sweep as it last ended. With scenarios they make a scorecard, and else a comparison."""
+
+    def __init__(self, out: Path) -> None:
+        self.scenarios: dict[str, list[Group]] = {}
+        with files.interpreting(out / _POINTS):
+            points = files.read_json(out / _POINTS)["points"]
+            self._variants = list(dict.fromkeys(variant for _, variant, _ in points))
+            for scenario, variant, folders in points:
+                if folders:
+                    group = Group(variant, [Run(out / folder) for folder in folders])
+                    self.scenarios.setdefault(scenario, []).append(group)
+
+    def page(self, title: str, problems: Sequence[str] = (), remedy: Sequence[str] = ()) -> Page:
+        """There must be a run."""
+        if "" in self.scenarios:
+            return comparison.page(self.scenarios[""], title, problems, remedy)
+        return scorecard.page(self.scenarios, self._variants, title, problems)
+
+    def text(self, remedy: Sequence[str]) -> str:
+        """Likewise, for the terminal."""
+        if "" in self.scenarios:
+            return comparison.text(self.scenarios[""], remedy)
+        return scorecard.text(self.scenarios, self._variants)
+
+    def charts(self) -> Iterable[Chart]:
+        """Every figure."""
+        return self.page("").charts if "" in self.scenarios else scorecard.figures(self.scenarios)

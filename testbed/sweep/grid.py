@@ -12,10 +12,11 @@ from testbed import scaling
 from testbed.base import units
 from testbed.base.errors import InputError, quote
 from testbed.base.reading import Node, read_yaml
-from testbed.experiment.settings import OPTIONS, Settings, value_in
+from testbed.experiment.settings import OPTIONS, Given, Settings, value_in
 
 FORMAT = 1
 MAX_RUNS = 10_000
+YOURS = "yours"
 
 _Values = dict[str, list[str] | None]
 _Axis = dict[str, _Values]  # each choice's label, and the settings that it stands for
@@ -31,8 +32,16 @@ class Point:
     @property
     def name(self) -> str:
         """As tables and charts show it."""
-        parts = [label if axis == "variant" else f"{axis}={label}" for axis, label in self.labels.items()]
-        return " ".join(parts) or "all"
+        return " ".join(filter(None, (self.labels.get("scenario"), self.variant)))
+
+    @property
+    def variant(self) -> str:
+        """Its name within its scenario."""
+        labels = {axis: label for axis, label in self.labels.items() if axis != "scenario"}
+        return (
+            " ".join(text if axis == "variant" else f"{axis}={text}" for axis, text in labels.items())
+            or "all"
+        )
 
 
 @dataclass(frozen=True)
@@ -54,19 +63,29 @@ class Sweep:
         return [shlex.join(["testbed", "sweep", str(self.path), "--twin"])]
 
 
-def read(path: Path, twin: bool | None = None) -> Sweep:
-    """A sweep file, with every value checked."""
+def read(path: Path, twin: bool | None = None, yours: Given | None = None) -> Sweep:
+    """A sweep file, with every value checked. `yours` are the settings of one more variant."""
     root = read_yaml(path)
     root.fields(("format",), ignore_others=True).check_format(FORMAT)
     for name, node in root.fields(set(OPTIONS) - {"seed"}, ignore_others=True).found.items():
         node.fail(f'{quote(name)} is a setting. Put it under "settings", or its values under "grid".')
-    fields = root.fields(("format", "settings", "variants", "grid", "seeds"))
+    fields = root.fields(("format", "settings", "scenarios", "variants", "grid", "seeds"))
     shared = _settings(fields["settings"], path) if "settings" in fields else {}
-    axes = {"variant": _variants(fields["variants"], path)} if "variants" in fields else {}
-    varied = {name for values in axes.get("variant", {}).values() for name in values}
+    axes = {key: _named(fields[f"{key}s"], path) for key in ("scenario", "variant") if f"{key}s" in fields}
+    if yours:
+        if YOURS in axes.setdefault("variant", {"default": {}}):
+            fields["variants"].fail(f'has a variant "{YOURS}", and the flags make another. Rename it.')
+        axes["variant"][YOURS] = {
+            name: [text] if isinstance(text, str) else [*text] for name, text in yours.items()
+        }
+    varied: dict[str, str] = {}
+    for key, axis in axes.items():
+        for name in (name for values in axis.values() for name in values):
+            if varied.setdefault(name, key) != key:
+                root.fail(f"{quote(name)} is in a scenario and in a variant. Keep one.")
     for name, node in _known(fields["grid"]).items() if "grid" in fields else ():
         if name in varied:
-            node.fail(f"{quote(name)} is in the grid and in a variant. Keep one.")
+            node.fail(f"{quote(name)} is in the grid and in a {varied[name]}. Keep one.")
         axes[name] = _axis(name, node, path)
     seeds = _seeds(fields["seeds"]) if "seeds" in fields else (1,)
     count = math.prod(map(len, axes.values())) * len(seeds)
@@ -110,9 +129,9 @@ def _settings(node: Node, file: Path) -> _Values:
     return {name: value_in(value, name, file) for name, value in _known(node).items()}
 
 
-def _variants(node: Node, file: Path) -> _Axis:
-    variants = {name.text(): _settings(value, file) for name, value in node.pairs()}
-    return variants or node.fail('"variants" is empty. Name at least one, or leave the key out.')
+def _named(node: Node, file: Path) -> _Axis:
+    named = {name.text(): _settings(value, file) for name, value in node.pairs()}
+    return named or node.fail(f'"{node.key}" is empty. Name at least one, or leave the key out.')
 
 
 def _axis(name: str, node: Node, file: Path) -> _Axis:

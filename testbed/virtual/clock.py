@@ -34,6 +34,7 @@ class Clock:
     ) -> None:
         self._watch = watch
         self._setup, self._fabric, self._observer, self._progress = setup, fabric, observer, progress
+        self._feeder, self._sampler = observer.feeder, observer.sampler
         self._now_s = 0.0
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -53,7 +54,7 @@ class Clock:
     @property
     def done(self) -> bool:
         """Whether every job has finished."""
-        return all(runner.done for runner in self._runners)
+        return all(runner.done for runner in self._runners) and self._feeder.progress == 1
 
     def run(self) -> None:
         """Run the job to its end, and then let the last frames arrive."""
@@ -65,8 +66,10 @@ class Clock:
                 runner.start()
         while not self.done:
             fault_s = math.inf if self.conductor.next_s is None else self.conductor.next_s
-            timer_s = self._timers[0][0] if self._timers else math.inf
-            look_s = min(fault_s, self._observer.next_s, self._check_s)  # at the switches
+            timer_s = min(self._timers[0][0] if self._timers else math.inf, self._feeder.next_s)
+            look_s = min(
+                fault_s, self._observer.next_s, self._sampler.next_s, self._check_s
+            )  # at the switches
             until_s = min(timer_s, look_s)
             if until_s >= LONGEST_S:
                 raise RunError(
@@ -77,6 +80,7 @@ class Clock:
                 self._now_s = max(self._now_s, time_s)
                 runner = self._runner_of[flows[flow].source]
                 (runner.delivered if delivered else runner.acknowledged)(token)
+            self._feeder.record()
             if reached:
                 self._now_s = max(self._now_s, until_s)
                 self._do_what_is_due()
@@ -86,9 +90,12 @@ class Clock:
         self.conductor.advance(self._now_s)
         while self._timers and self._timers[0][0] <= self._now_s:
             heapq.heappop(self._timers)[2]()
+        self._feeder.advance(self._now_s)
+        if self._now_s >= self._sampler.next_s:
+            self._sampler.advance(self._now_s)
         if self._now_s >= self._observer.next_s:
             samples = self._observer.sample(self._now_s)
-            share = min(runner.progress for runner in self._runners)
+            share = min(self._feeder.progress, *(runner.progress for runner in self._runners))
             self._progress(share)
             if self._watch:
                 self._watch.show(samples, share)
@@ -105,8 +112,9 @@ class Clock:
     def _check_progress(self) -> None:
         patience_s = _STUCK_TIMEOUTS * self._fabric.tuning.timeout
         acknowledged = self._fabric.transport.counts().progress
-        computing = any(runner.computing for runner in self._runners)
-        excused = computing or self._now_s < self.conductor.settled_s
+        wakes_s = [self._timers[0][0]] if any(runner.computing for runner in self._runners) else []
+        wakes_s += filter(None, [self._feeder.idle_until_s(self._now_s)])
+        excused = bool(wakes_s) or self._now_s < self.conductor.settled_s
         if acknowledged != self._acknowledged or excused:
             self._acknowledged, self._active_s = -1 if excused else acknowledged, self._now_s
         elif self._setup.transport.pfc and (cycle := self._fabric.network.pause_cycle()):
@@ -114,7 +122,7 @@ class Clock:
         elif self._now_s >= self._active_s + patience_s and not self.done:
             raise RunError(self._why_stuck(patience_s))
         # Nothing can be stuck before the next timer, however far away that is.
-        self._check_s = max(self._now_s, self._timers[0][0] if computing else 0.0) + patience_s / _CHECKS
+        self._check_s = max(self._now_s, min(wakes_s, default=0.0)) + patience_s / _CHECKS
 
     def _why_stuck(self, waited_s: float) -> str:
         job, transport = self._setup.job, self._fabric.transport
@@ -127,7 +135,7 @@ class Clock:
             return "\n".join([*sentences, diagnosis])
         counts = transport.flow_counts()
         if lost := [
-            job.flows[flow] for flow, each in counts.items() if each.timeouts and not each.delivered_bytes
+            job.flow(flow) for flow, each in counts.items() if each.timeouts and not each.delivered_bytes
         ]:
             sentences.append(f"{lost[0].source} cannot reach {lost[0].destination}: no packet has arrived.")
         switch, drops = max(self._fabric.network.totals().program_drops.items(), key=lambda item: item[1])

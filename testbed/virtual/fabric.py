@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from testbed.driver.setup import Setup
+from testbed.engine.net.truth import Truth
 from testbed.engine.transport.hosts import Hosts
 from testbed.p4runtime.client.local import LocalClient
 from testbed.p4runtime.client.plane import ControlPlane
@@ -22,11 +23,12 @@ class Fabric(Fleet):
             topology, wires, seed, lambda: round(self.network.now_s * 1e9), limits, setup.pools, setup.threads
         )
         for name, given in setup.programs.switches.items():
-            if not setup.programs.controller:  # which may read any
-                self.switches[name].counted = frozenset(each.name for each in given.watched)
+            if not (setup.programs.controller or setup.programs.estimator):  # which may read any
+                self.switches[name].counted = frozenset(each.name for each in given.finals)
+        self.truth = Truth(self.network)
         self.tuning = setup.tuning(wires)
         self.transport = Hosts(self.network, topology, topology.host, job.flows, self.tuning, next_hop_mac)
-        clients = {
+        self.clients = {
             name: LocalClient(name, LocalStub(device), device.id) for name, device in self.devices.items()
         }
-        self.plane = ControlPlane(topology, setup.programs, clients, setup.queues(wires), self)
+        self.plane = ControlPlane(topology, setup.programs, self.clients, setup.queues(wires), self)

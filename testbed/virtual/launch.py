@@ -52,9 +52,12 @@ def run(setup: Setup, progress: Progress) -> list[Columns]:
 
     for number, fault in enumerate(costed):
         others = tuple(other for other in setup.faults if other is not fault)
-        quiet = dataclasses.replace(setup.options, pcap=(), watch=False)
+        quiet = dataclasses.replace(setup.options, pcap=(), watch=False, sample=())
+        unscored = dataclasses.replace(setup.programs, estimator=None)
         with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Error):
-            baseline = dataclasses.replace(setup, options=quiet, faults=others, folder=Path(scratch))
+            baseline = dataclasses.replace(
+                setup, options=quiet, programs=unscored, faults=others, folder=Path(scratch)
+            )
             with usercode.rehearsing():
                 without_s[fault.text], _ = _run(baseline, part(number), {}, is_kept=False)
         gc.collect()  # a run is full of cycles
@@ -81,11 +84,12 @@ def _run(
             clock = Clock(setup, fabric, observer, progress, watch)
             try:
                 with contextlib.ExitStack() as ending:
-                    ending.callback(observer.finish, clock.conductor)
+                    ending.callback(observer.finish, clock.conductor, lambda: clock.done)
                     clock.run()
             finally:
                 outcome = observer.outcome(clock.conductor, clock.done)
-        ends_s = {job: setup.job.scale.real_s(end_s) for job, end_s in observer.ends_s.items()}
+        ends_s = observer.ends_s | observer.feeder.ends_s
+        ends_s = {job: setup.job.scale.real_s(end_s) for job, end_s in ends_s.items()}
         lost_s = {
             fault: {job: ends_s[job] - end_s for job, end_s in others_s.items()}
             for fault, others_s in without_s.items()

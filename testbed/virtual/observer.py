@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,10 @@ from testbed.runfolder.recorder import Recorder
 from testbed.runfolder.records import Drops, Finding, Outcome, PortSample, StepRecord
 from testbed.runfolder.tables import Array, Columns
 from testbed.runner.faults.conductor import Conductor
+from testbed.virtual.arrivals import Feeder
 from testbed.virtual.fabric import Fabric
+from testbed.virtual.sampling import Sampler
+from testbed.virtual.truth import Witness
 
 _SAMPLES = 20, 400  # of each port, in a run that takes as long as predicted
 _PORT_ROWS = 200_000  # a large fabric gets fewer samples, down to that bound
@@ -45,6 +48,8 @@ class Observer:
         self.next_s = 0.0
         self.ends_s: dict[str, float] = {}  # of each job's training, so far
         self.sampled: list[Columns] = []  # spares the summary the reading of ports.csv
+        self.feeder = Feeder(setup.job, fabric.transport, recorder)
+        self.sampler, self._witness = Sampler(setup, fabric, recorder), Witness(setup, fabric, recorder)
         for link, path in setup.captures.items():
             network.capture(link, path)
 
@@ -64,14 +69,17 @@ class Observer:
         self._sampled_s = now_s
         self.next_s = now_s + self._period_s * max(1.0, now_s / self._predicted_s) ** 1.5
         self._flush()
+        self.sampler.sample_flows(now_s)
         if user := self._decoder.decode(self._fabric.plane.poll(now_s, final, ports=False)).user:
             self._recorder.user(user)
+        self._witness.poll(now_s)
         return self._samples(now_s, figures)
 
     def _flush(self) -> None:
         steps, self._steps = self._steps, []
         self._recorder.steps(steps)
         echoes = self._fabric.transport.take_echoes()
+        self._witness.hear(echoes)
         if hops := list(roce_records.in_band_records(echoes)):
             self._recorder.in_band(hops)
         if fields := list(roce_records.header_samples(echoes, self._setup.job)):
@@ -89,13 +97,16 @@ class Observer:
         for port, *values in zip(self._ports, *(column.tolist() for column in figures), strict=True):
             yield PortSample(now_s, *port, *values)
 
-    def finish(self, conductor: Conductor) -> None:
+    def finish(self, conductor: Conductor, done: Callable[[], bool]) -> None:
         """Record the rest, whether or not the job is done. The user's controller has a last turn."""
         fabric = self._fabric
+        self.feeder.record()
         self._recorder.flows(roce_records.flow_totals(fabric.transport.flow_counts()))
         if faults := conductor.records():
             self._recorder.faults(faults)
         self.sample(max(fabric.network.now_s, self._sampled_s + 1e-9), final=True)
+        self.sampler.flush()
+        self._witness.finish(self._sampled_s, done())
 
     def outcome(self, conductor: Conductor, done: bool) -> Outcome:
         """The totals so far."""
@@ -112,6 +123,8 @@ class Observer:
             packet_hops=sum(port.tx_packets for port in switch_ports),
             ecn_marks=sum(port.ecn_marks for port in switch_ports),
             port_source="engine",
+            burst_packets=bursts.threshold_packets if (bursts := self._witness.bursts) else None,
+            false_reports=bursts.false_reports if bursts else 0,
             findings=tuple(self._conservation(totals)) if done else (),
             notes=(
                 *fabric.plane.notes,

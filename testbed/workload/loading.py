@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from testbed.base import locations
-from testbed.base.notes import warning
 from testbed.workload import micro, model_file
 from testbed.workload.gpus import GPUS
 from testbed.workload.operations import Cluster, Compute, Workload
-from testbed.workload.options import WorkloadOptions
+from testbed.workload.options import INCAST_SETTINGS, POISSON_SETTINGS, WorkloadOptions
 
 if TYPE_CHECKING:
     from testbed.workload.training import Request
+
+_NAMES = (*micro.NAMES, "flows")
 
 
 def load(
@@ -38,18 +38,20 @@ def load(
 def _from_file(options: WorkloadOptions, cluster: Cluster | None, seed: int, fold: bool) -> Workload:
     from testbed.workload import derive, fitting, traces  # 0.05 s, which a micro-workload is spared
 
-    if trace := traces.read(model_file.find(options.model, micro.NAMES), options, cluster):
+    if trace := traces.read(model_file.find(options.model, _NAMES), options, cluster):
         return _noting_unused(trace, options, ("dp", "ep", "rank_order"))
     request = request_for(options)
     workload = derive.workload(request, fitting.choose(request, cluster), cluster, seed, fold)
-    return _noting_unused(workload, options, vars(options).keys() - {"size"})
+    return _noting_unused(
+        workload, options, vars(options).keys() - {"size", *POISSON_SETTINGS, *INCAST_SETTINGS}
+    )
 
 
 def request_for(options: WorkloadOptions) -> Request:
     """Read the model and the DeepSpeed configuration that `options` name."""
     from testbed.workload import deepspeed, training  # 0.02 s
 
-    model, notes = model_file.read(model_file.find(options.model, micro.NAMES))
+    model, notes = model_file.read(model_file.find(options.model, _NAMES))
     if options.mtp_layers is not None:
         model = replace(model, mtp_layers=options.mtp_layers)
     request = training.Request(model, options, notes=notes)
@@ -57,14 +59,7 @@ def request_for(options: WorkloadOptions) -> Request:
 
 
 def _noting_unused(workload: Workload, options: WorkloadOptions, used: Collection[str]) -> Workload:
-    unused = [
-        "--" + field.name.replace("_", "-")
-        for field in dataclasses.fields(options)
-        if field.name not in ("model", "gpu", "compute", *used)
-        and getattr(options, field.name) != field.default
-    ]
-    note = warning(f"{workload.name} does not use {', '.join(unused)}.")
-    return replace(workload, notes=(*workload.notes, note)) if unused else workload
+    return replace(workload, notes=(*workload.notes, *options.unused(workload.name, used)))
 
 
 def _without_compute(workload: Workload) -> Workload:

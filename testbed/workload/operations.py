@@ -8,6 +8,7 @@ from typing import Literal
 
 from testbed.base.notes import Note
 from testbed.workload.gpus import GPUS, Gpu
+from testbed.workload.offer import Offer
 
 CollectiveKind = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce"]
 Axis = Literal["tp", "pp", "dp", "cp", "ep"]
@@ -105,6 +106,7 @@ class Workload:
     sample_bytes: tuple[int, ...] = ()  # the training data that each rank reads in one iteration
     samples: float = 1.0  # how many samples that is, on a rank that reads any
     sizes_bytes: tuple[int, ...] = ()  # a micro-workload's buffer sizes, in the order that it sends them
+    offer: Offer | None = None  # open-loop flows, in place of any ranks
 
     @property
     def ranks(self) -> int:

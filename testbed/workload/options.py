@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from testbed.base import units
 from testbed.base.errors import InputError, quote
+from testbed.base.notes import Note, warning
 from testbed.base.options import option
 from testbed.workload.gpus import GPUS
 from testbed.workload.model import MAX_LAYERS, parse_mtp_layers
@@ -18,6 +21,7 @@ DTYPE_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4, "fp8": 2}  # fp8 is for matrix p
 MODULES = ("core_attn", "layernorm", "moe_act", "mla_up_proj", "mlp", "shared_experts", "moe")
 CHEAP_MODULES = "layernorm,moe_act,mla_up_proj"
 AXES = ("tp", "cp", "ep", "dp", "pp")
+POISSON_SETTINGS, INCAST_SETTINGS = ("sizes", "load", "duration", "incast"), ("incast_size", "incast_load")
 
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 _ranks = units.auto_or(units.integer(1, MAX_RANKS))
@@ -67,6 +71,18 @@ def parse_sizes(text: str) -> tuple[int, ...]:
     return tuple(least << step for step in range((most // least).bit_length()))
 
 
+def _some_share(text: str) -> float:
+    if not (share := units.parse_share(text)):
+        raise InputError(f"{quote(text)} is zero. Give a share above 0.")
+    return share
+
+
+def _parse_duration(text: str) -> float:
+    if not 0 < (duration_s := units.parse_duration(text)) <= 24 * 3600:
+        raise InputError(f"{quote(text)} is out of range. Use a time above 0, up to 24h.")
+    return duration_s
+
+
 def parse_skew(text: str) -> float:
     """A Zipf exponent."""
     skew = units.parse_number(text)
@@ -97,13 +113,23 @@ class WorkloadOptions:
     model: str = option(
         "llama70b",
         str,
-        "a preset, a config.json, a YAML file, a trace, or allreduce, alltoall, permutation or incast",
+        "a preset, a config.json, a YAML file, a trace, a list of flows, flows, or a pattern such as incast",
         metavar="MODEL",
         path=True,
     )
     size: tuple[int, ...] | None = option(
         None, parse_sizes, "a micro-workload's buffer (64MiB), or a sweep such as 1MiB..1GiB", metavar="BYTES"
     )
+    sizes: str = option(
+        "websearch", str, "of flows: websearch, hadoop, or a file of size and share", metavar="D", path=True
+    )
+    load: float = option(0.3, _some_share, "of flows, on the hosts' links (30%)", metavar="SHARE")
+    duration: float = option(0.01, _parse_duration, "for which flows arrive (10ms)", metavar="TIME")
+    incast: int | None = option(
+        None, units.integer(1, 40_000), "add incasts of N senders to flows", metavar="N"
+    )
+    incast_size: int = option(500_000, parse_buffer, "from each of those senders (500kB)", metavar="BYTES")
+    incast_load: float = option(0.02, _some_share, "that those incasts add (2%)", metavar="SHARE")
     gpu: str = option("h100", parse_gpu, f"the GPU: {', '.join(GPUS)}", metavar="GPU")
     tp: int | None = option(None, _ranks, "tensor parallel size", metavar="N")
     pp: int | None = option(None, _ranks, "pipeline stages", metavar="N")
@@ -186,3 +212,13 @@ class WorkloadOptions:
         None, str, "a DeepSpeed configuration; flags override it", metavar="FILE", path=True
     )
     compute: bool = option(True, units.parse_bool, "spend the compute times; without, only communicate")
+
+    def unused(self, workload: str, used: Collection[str]) -> tuple[Note, ...]:
+        """A warning of the settings that were changed, and are not among those `used`."""
+        unused = [
+            "--" + field.name.replace("_", "-")
+            for field in dataclasses.fields(self)
+            if field.name not in ("model", "gpu", "compute", *used)
+            and getattr(self, field.name) != field.default
+        ]
+        return (warning(f"{workload} does not use {', '.join(unused)}."),) if unused else ()

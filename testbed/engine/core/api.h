@@ -101,7 +101,16 @@ void table_clear(void *table);
 
 #define ANY_DEPTH 0xffffffff
 
-enum log_kind { LOG_NOTICES, LOG_IN_BAND, LOG_CAPTURE, LOG_OUTPUT, LOG_KINDS };
+enum log_kind {
+    LOG_NOTICES,
+    LOG_FINISHED,
+    LOG_IN_BAND,
+    LOG_DEEP_HOPS,
+    LOG_RTTS,
+    LOG_CAPTURE,
+    LOG_OUTPUT,
+    LOG_KINDS
+};
 
 struct port_counts {
     uint64_t rx_packets, rx_bytes, tx_packets, tx_bytes, queue_drops, fault_drops, ecn_marks;
@@ -138,6 +147,27 @@ void queue_limit(struct network *network, uint32_t index, uint32_t priority, pic
 void buffer_share(struct network *network, uint32_t index, uint64_t pool_bytes, double alpha,
                   uint64_t headroom_bytes, uint64_t gap_bytes);
 bool buffer_blocks(const struct network *network, uint32_t index, uint32_t ingress_port);
+
+/* What has entered a switch, of one flow. A `flow` is one more than its number, and 0 in an empty place. */
+struct visits {
+    uint64_t flow, packets, bytes;
+};
+
+/* From the packet that leaves a threshold's worth behind it, to the one that leaves less than half. */
+struct burst {
+    picoseconds start, end;
+    uint64_t peak_packets;
+};
+
+struct queue_sample {
+    uint64_t tx_bytes, drops, ecn_marks, queue_packets, queue_bytes, queue_max;
+};
+
+void truth_find_bursts(struct network *network, uint32_t threshold_packets);
+struct log *truth_visits(struct network *network, uint32_t node);
+struct log *truth_depths(struct network *network, uint32_t index);
+struct log *truth_bursts(struct network *network, uint32_t index);
+void truth_sample(struct network *network, uint32_t index, struct queue_sample *sample);
 
 struct wall *wall_new(struct network *network, uint64_t origin_ns, uint64_t tick_ns);
 void wall_add_outlet(struct wall *wall, uint32_t port, int fd, void *ring, uint32_t frame_bytes,
@@ -278,6 +308,27 @@ struct flow_counts {
     uint64_t delivered_bytes, packets, retransmits, reordered, cnps, timeouts, trims;
 };
 
+/* In LOG_FINISHED. */
+struct finished_flow {
+    uint64_t flow;
+    picoseconds time;
+    struct flow_counts counts;
+};
+
+/* In LOG_DEEP_HOPS: an echoed record of a queue that was at the bursts' threshold or above. */
+struct deep_hop {
+    uint16_t switch_id, port;
+    uint32_t time_us;
+};
+
+/* LOG_RTTS is a histogram by the leading bits of a double's picoseconds, counted from those of 1. */
+#define RTT_FRACTION_BITS 7
+
+struct flow_sample {
+    uint64_t flow, delivered_bytes; /* since its last sample */
+    double rate_bps, window_bytes;
+};
+
 extern struct transport *roce_transport, *uet_transport;
 
 struct hosts *hosts_new(struct network *network, const struct transport *transport,
@@ -288,8 +339,11 @@ struct flow *flow_open(struct hosts *hosts, uint32_t number, const struct addres
                        const struct addresses *back);
 void flow_route(struct flow *flow, int source_port, int destination_port, double line_bps);
 void flow_send(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds time);
+void flow_send_once(struct flow *flow, uint64_t size_bytes, picoseconds time);
 void flow_close(struct flow *flow);
 struct flow_counts *flow_counts(struct flow *flow);
-struct cc_flow *flow_limits(struct flow *flow);
+struct flow_sample flow_limits(const struct flow *flow);
+uint32_t hosts_sample(struct hosts *hosts, const uint32_t *numbers, uint32_t count,
+                      struct flow_sample *samples);
 
 #endif

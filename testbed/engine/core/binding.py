@@ -6,6 +6,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from testbed.engine.core import build
 
 T = TypeVar("T")
@@ -35,6 +38,26 @@ def take(log: CData) -> bytes:
     """Empty a log."""
     used, log.used = log.used, 0
     return build.ffi().buffer(log.bytes, used)[:] if used else b""
+
+
+@functools.cache
+def dtype(name: str) -> np.dtype[Any]:
+    """A structure of unsigned numbers and doubles for NumPy. The fields of one within it count as its own."""
+    ffi = build.ffi()
+
+    def fields(kind: Any) -> Iterator[tuple[str, str]]:
+        for own, field in kind.fields:
+            if field.type.kind == "struct":
+                yield from fields(field.type)
+            else:
+                yield own, f"{'f' if field.type.cname == 'double' else 'u'}{ffi.sizeof(field.type)}"
+
+    return np.dtype(list(fields(ffi.typeof(f"struct {name}"))), align=True)
+
+
+def peek(log: CData, kind: Any) -> NDArray[Any]:
+    """A copy of a log's items, which stay in it."""
+    return np.frombuffer(build.ffi().buffer(log.bytes, log.used)[:] if log.used else b"", kind)
 
 
 def records(taken: bytes) -> Iterator[tuple[CData, bytes]]:

@@ -11,6 +11,14 @@ static inline void *log_extend(struct log *log, size_t size) {
     return log->bytes + log->used - size;
 }
 
+/* Adds one to a cell of a log that is a histogram. */
+static inline void log_count(struct log *log, uint64_t cell) {
+    uint64_t size = (cell + 1) * sizeof(uint64_t), used = log->used;
+    if (__builtin_expect(size > used, 0))
+        memset(log_extend(log, size - used), 0, size - used);
+    ((uint64_t *)log->bytes)[cell]++;
+}
+
 /* Appends a record, and returns the place of its bytes. */
 static inline uint8_t *log_add(struct log *log, struct log_record record) {
     struct log_record *added = log_extend(log, sizeof record + (record.size + 7) / 8 * 8);

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 
 #define CACHE_LINE_BYTES 64
-#define PACKET_HEADROOM 128 /* bytes that a deparser can add in place: five hops of telemetry */
+#define PACKET_HEADROOM 124 /* bytes that a deparser can add in place: five hops of telemetry */
 #define PACKET_SLACK 8      /* readable bytes after the stored ones, for whole-word loads */
 
 struct packet {
@@ -19,7 +19,7 @@ struct packet {
     uint32_t length; /* of the whole frame */
     uint32_t stored; /* data[0 .. stored) is the start of the frame; the rest reads as zeros */
     uint8_t *buffer; /* holds data: the pool's own bytes, or the heap's once the frame outgrows them */
-    uint32_t capacity;
+    uint32_t flow;   /* one more than the number of the flow that sent it towards its receiver, or 0 */
 
     /* Set by a switch on each packet that it yields. */
     uint16_t port;
@@ -39,7 +39,8 @@ struct packet {
             uint32_t queued_bytes : 22; /* set by the switch: its length, less what ingress has cut off */
         };
     };
-    struct phv *phv; /* the switch's own: parsed headers and metadata, from ingress to egress */
+    struct phv *phv;   /* the switch's own: parsed headers and metadata, from ingress to egress */
+    uint32_t capacity; /* of `buffer`. It is seldom needed, and lies outside the first cache line. */
     uint8_t bytes[];
 };
 
@@ -121,7 +122,7 @@ HINT void prefetch(const void *start, int lines) {
 
 HINT void packet_prefetch(const struct packet *packet) {
     __builtin_prefetch(packet, 1);
-    __builtin_prefetch((const char *)packet + sizeof *packet + PACKET_HEADROOM, 1);
+    __builtin_prefetch(packet->bytes + PACKET_HEADROOM, 1);
 }
 
 /* Adds packets that start on cache lines. A busy pool takes huge pages, as misses in the page tables would
@@ -140,6 +141,7 @@ static inline void packet_pool_refill(struct packet_pool *pool) {
     pool->slabs = slab;
     for (size_t at = CACHE_LINE_BYTES; at + each <= size; at += each) {
         struct packet *packet = (struct packet *)((uint8_t *)slab + at);
+        packet->capacity = PACKET_HEADROOM + pool->room;
         packet->next = pool->free;
         pool->free = packet;
         pool->owned++;
@@ -169,7 +171,7 @@ static inline struct packet *packet_new(struct packet_pool *pool, uint32_t store
     packet->phv = NULL;
     packet->buffer = packet->bytes;
     packet->data = packet->bytes + PACKET_HEADROOM;
-    packet->capacity = PACKET_HEADROOM + pool->room;
+    packet->flow = 0;
     if (stored > pool->room) {
         packet->stored = 0;
         packet_grow(packet, PACKET_HEADROOM, stored);
@@ -181,8 +183,10 @@ static inline struct packet *packet_new(struct packet_pool *pool, uint32_t store
 
 /* For a packet that waits in a switch's queue, use switch_discard instead. */
 static inline void packet_free(struct packet_pool *pool, struct packet *packet) {
-    if (packet->buffer != packet->bytes)
+    if (packet->buffer != packet->bytes) {
         free(packet->buffer);
+        packet->capacity = PACKET_HEADROOM + pool->room;
+    }
     packet->next = pool->free;
     pool->free = packet;
     pool->in_use--;
@@ -210,6 +214,7 @@ static inline struct packet *packet_copy(struct packet_pool *pool, const struct 
     struct packet *copy = packet_new(pool, original->stored, original->length);
     memcpy(copy->data, original->data, original->stored);
     copy->tag = original->tag;
+    copy->flow = original->flow;
     return copy;
 }
 

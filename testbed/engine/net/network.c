@@ -1,7 +1,6 @@
 /* Building a network, reaching into it from outside, and taking it down. */
-#include "network.h"
-
 #include "ip.h"
+#include "truth.h"
 
 #define MAX_OUTPUT_BYTES (64 << 20) /* like a full socket, an output that nobody reads drops frames */
 
@@ -13,6 +12,7 @@ struct network *network_new(uint32_t links, uint32_t switches, picoseconds grain
         (struct worker){network, .pool.room = PACKET_ROOM, .agenda = &network->agenda, .mail_due = NEVER};
     network->lookahead = later(earlier(lookahead, KEY_SPAN / 4), 1);
     network->nodes_due = NEVER;
+    truth_find_bursts(network, ANY_DEPTH);
     network->port_count = 2 * links;
     network->node_count = switches;
     network->ports = allocate_lines(2 * links * sizeof *network->ports);
@@ -40,6 +40,7 @@ void network_complete(struct network *network, uint32_t threads) {
         node->tree = memset(allocate_lines(tree_bytes), 0xff, tree_bytes);
         node->slots = allocate_lines((node->slot_count + SWITCH_PORTS) * sizeof *node->slots);
         node->ports = node->slots + node->slot_count;
+        truth_resize(node, 16);
         for (int parity = 0; parity < 2; parity++)
             node->mail[parity] = allocate_lines((node->slot_count + 1) * sizeof *node->mail[parity]);
     }
@@ -68,6 +69,8 @@ static void free_port(struct network *network, struct port *port) {
         port->tampers = tamper->next;
     free(port->limits);
     free(port->share);
+    free(port->depths.bytes);
+    free(port->bursts.bytes);
 }
 
 /* The switches must still exist. */
@@ -81,6 +84,7 @@ void network_free(struct network *network) {
     for (struct node *node = network->nodes; node < network->nodes + network->node_count; node++) {
         free(node->tree);
         free(node->slots);
+        free(node->visits.bytes);
         free(node->mail[0]);
         free(node->mail[1]);
     }

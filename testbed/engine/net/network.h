@@ -63,7 +63,9 @@ struct node {
     uint32_t leaves, slot_count;
     struct port **slots, **ports; /* in the order of their links, and by number */
     struct packet **mail[2];      /* see link_carry. Past the slots is one that is set if any is. */
-    int64_t free_bytes;           /* of its shared buffer */
+    struct log visits;            /* a hash table; see truth.h */
+    uint64_t visit_mask, visit_count;
+    int64_t free_bytes; /* of its shared buffer */
 };
 
 struct tamper {
@@ -82,6 +84,7 @@ struct port {
     bool impaired, captured;
     bool paused;   /* by the other end: only control frames may leave */
     bool respaces; /* it stands for a host on the wall clock */
+    bool in_burst;
     uint16_t far_slot;
     double byte_time; /* in picoseconds */
     picoseconds delay, busy_until, serve_at;
@@ -94,12 +97,15 @@ struct port {
     struct share *share;   /* NULL where each of its queues has `buffer_bytes` to itself */
     uint64_t buffer_bytes;
     struct port_counts counts;
+    uint64_t peak_packets; /* since truth_sample */
+    struct log depths;     /* how many data packets left 1, 2, ... behind them */
     struct queue queues[PRIORITIES];
 
     double loss; /* 1 while the link is down */
     uint64_t random;
     struct tamper *tampers;
     uint64_t frames_captured;
+    struct log bursts;
 };
 
 struct window {
@@ -107,7 +113,8 @@ struct window {
     picoseconds before; /* how far the switches are to run now */
     picoseconds epoch;  /* time 0 of the keys */
     uint32_t parity;
-    bool is_crowded; /* its packets do not fit the cache */
+    uint32_t burst_packets; /* the threshold of a burst, or ANY_DEPTH */
+    bool is_crowded;        /* its packets do not fit the cache */
 };
 
 /* All that one thread writes, apart from the switch in its hands. */

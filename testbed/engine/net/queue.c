@@ -1,6 +1,6 @@
 /* A switch's events, and its ports' queues between a program's ingress and its egress. */
 #include "ip.h"
-#include "network.h"
+#include "truth.h"
 
 /* These frames go on the link without an event of their own, as nothing could come between. Their times stay
  * exact: a control frame that waits for about one frame, and a data frame that waits for a control frame. */
@@ -16,13 +16,10 @@ HINT void prefetch_next(const struct packet *packet) {
 /* Runs egress and sends the frame. Returns the copies that egress made, which are still to be queued. */
 static inline struct packet *depart(struct worker *worker, struct port *port, struct packet *packet,
                                     uint32_t depth, picoseconds now) {
-    if (packet->priority != CONTROL_PRIORITY) {
-        port->counts.served++;
-        port->counts.depth_sum += depth;
-        port->counts.depth_max = later(port->counts.depth_max, depth);
-    } else {
+    if (packet->priority != CONTROL_PRIORITY)
+        truth_depart(port, depth, worker->window.burst_packets, now);
+    else
         port->counts.trims += packet->queued_bytes < packet->length;
-    }
     packet = port->node->p4->egress(port->node->p4, packet, depth, now / 1000);
     if (!packet || !packet->transmit)
         return packet;
@@ -175,6 +172,7 @@ static inline struct packet *arrive(struct worker *worker, struct port *port, pi
     }
     if (!link_delivers(worker, port, packet))
         return NULL;
+    truth_enter(port->node, packet);
     packet->tag = ip_is_marked(packet) | port->number
                                              << 1; /* and so its first two bit fields, in one store */
     packet->next = NULL;
@@ -202,6 +200,7 @@ static void fetch_mail(struct worker *worker, struct node *node, struct packet *
  */
 static void warm_up(const struct node *node) {
     struct port **end = node->slots + node->slot_count;
+    prefetch(node->visits.bytes, earlier(node->visits.used / CACHE_LINE_BYTES, 24));
     for (struct port **port = node->slots; port < end; port++)
         prefetch(*port, 5);
     for (int pass = 0; pass < 2; pass++)

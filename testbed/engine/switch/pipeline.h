@@ -129,6 +129,7 @@ OUT_OF_LINE struct packet **clone(struct device *device, struct phv *phv, enum i
         set_ingress_port(copy, phv->head.ingress_port);
         parse(device->state, copy);
     }
+    copy->head.packet->flow = 0;
     reset_metadata(copy);
     preserve_fields(device->state, copy, phv, phv->head.clone_list);
     set_instance_type(copy, type);

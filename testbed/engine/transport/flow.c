@@ -129,31 +129,36 @@ void flow_send(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds
     nic_wake_flow_at(flow, time);
 }
 
+/* The flow's only message, which starts later. It gives no notices, but closes when that is acknowledged. */
+void flow_send_once(struct flow *flow, uint64_t size_bytes, picoseconds time) {
+    flow->is_once = true;
+    flow->due_bytes = size_bytes;
+    flow->hosts->once_count++;
+    nic_wake_flow_at(flow, later(time, flow->hosts->network->reached));
+}
+
+void flow_finish(struct flow *flow, picoseconds now) {
+    struct network *network = flow->hosts->network;
+    struct finished_flow finished = {flow->cc.number, now, flow->counts};
+    *(struct finished_flow *)log_extend(&network->logs[LOG_FINISHED], sizeof finished) = finished;
+    network->attention |= --flow->hosts->once_count == 0;
+    flow_close(flow);
+}
+
 void flow_notify(struct flow *flow, enum notice_kind kind, uint64_t tag, picoseconds now) {
     struct network *network = flow->hosts->network;
     if (kind == NOTICE_ACKNOWLEDGED)
         flow->source->busy_flows -= --flow->messages == 0;
+    if (flow->is_once && kind != NOTICE_STALLED)
+        return;
     log_add(&network->logs[LOG_NOTICES],
             (struct log_record){.time = now, .value = tag, .kind = kind, .index = flow->cc.number});
     network_interrupt(network);
 }
 
-/* A record's value is the size of the hops. The user's header follows them. */
-static void sample_in_band(struct flow *flow, const struct cc_ack *ack, picoseconds now) {
-    const struct host_settings *settings = &flow->hosts->settings;
-    uint32_t hops = ack->hop_count * HOP_BYTES, header = ack->header ? settings->header_bytes : 0;
-    struct log_record record = {.time = now, .value = hops, .index = flow->cc.number, .size = hops + header};
-    uint8_t *bytes = log_add(&flow->hosts->network->logs[LOG_IN_BAND], record);
-    if (hops)
-        memcpy(bytes, ack->hops, hops);
-    if (header)
-        memcpy(bytes + hops, ack->header, header);
-    flow->in_band_countdown = settings->in_band_every - 1;
-}
-
 void flow_acknowledged(struct flow *flow, const struct cc_ack *ack, picoseconds now) {
-    if ((ack->hops || ack->header) && flow->in_band_countdown-- == 0)
-        sample_in_band(flow, ack, now);
+    if (ack->hops || ack->header)
+        record_echo(flow, ack, now);
     if (flow->hosts->algorithm.on_ack)
         flow->hosts->algorithm.on_ack(&flow->cc, ack, now);
 }
@@ -178,11 +183,4 @@ void flow_lost(struct flow *flow, bool timeout, picoseconds now) {
 
 struct flow_counts *flow_counts(struct flow *flow) {
     return &flow->counts;
-}
-
-/* The rate and the window, after the timers that DCQCN runs only when a packet is sent. */
-struct cc_flow *flow_limits(struct flow *flow) {
-    if (flow->hosts->algorithm.on_send == dcqcn_algorithm.on_send)
-        dcqcn_algorithm.on_send(&flow->cc, &(struct cc_packet){0}, flow->hosts->network->reached);
-    return &flow->cc;
 }

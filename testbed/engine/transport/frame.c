@@ -47,6 +47,7 @@ struct packet *frame_build(struct flow *flow, const struct frame *frame) {
                                          is_data, is_data || transport->sprays_answers ? frame->path : 0,
                                          lead + BTH_BYTES + ack_bytes + frame->echo_bytes + tag_bytes,
                                          zeros - !tag_apart * tag_bytes + transport->trailer_bytes);
+    datagram.packet->flow = is_for_receiver(frame->opcode) ? flow->cc.number + 1 : 0;
     uint8_t *bth = datagram.packet->data + datagram.start + lead, *rest = bth + BTH_BYTES;
     if (lead) {
         write16(bth - lead, 0);

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import socket
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from testbed.base.errors import InputError, RunError
 from testbed.engine.cc import parameters, user_c
@@ -96,6 +99,7 @@ class Hosts:
         self._routes = Routes(topology)
         self._flows: dict[int, Flow] = {}
         self._open: dict[int, CData] = {}
+        self._finished: list[NDArray[Any]] = []
         self._hooks = self._make_hooks(tuning) if tuning.options.algorithm == "python" else None
         options = self._options = tuning.options
         if self._hooks:
@@ -129,21 +133,19 @@ class Hosts:
     def close(self, number: int) -> FlowCounts:
         """Free a flow, with any messages that it has left. Returns its totals."""
         counts = binding.copy(FlowCounts, self._core.flow_counts(self._open[number]))
-        self._core.flow_close(self._open.pop(number))
-        del self._flows[number]
-        if self._hooks:
-            self._hooks.forget(number)
+        self._core.flow_close(self._open[number])
+        self._forget(number)
         return counts
 
+    def _forget(self, number: int) -> None:
+        del self._flows[number], self._open[number]
+        if self._hooks:
+            self._hooks.forget(number)
+
     def _addresses(self, source: Host, destination: Host, port: int) -> CData:
-        fields = {
-            "destination_mac": bytes.fromhex(self._next_hop_mac(source, destination).replace(":", "")),
-            "source_mac": bytes.fromhex(source.mac.replace(":", "")),
-            "source_ip": socket.inet_aton(source.ip),
-            "destination_ip": socket.inet_aton(destination.ip),
-            "source_port": port,
-        }
-        return ffi().new("struct addresses *", fields)
+        macs = _mac_bytes(self._next_hop_mac(source, destination)), _mac_bytes(source.mac)
+        ips = socket.inet_aton(source.ip), socket.inet_aton(destination.ip)
+        return ffi().new("struct addresses *", (*macs, *ips, port))
 
     def _route(self, number: int) -> None:
         flow, network = self._flows[number], self.network
@@ -166,11 +168,25 @@ class Hosts:
         if self._hooks:
             self._hooks.check()
 
+    def send_once(self, number: int, flow: Flow, size_bytes: int, time_s: float) -> None:
+        """Open a flow whose ends are both here, for one message at a later time. See `take_finished`."""
+        self.open(number, flow)
+        self._core.flow_send_once(self._open[number], size_bytes, picoseconds(time_s - self.origin_s))
+
+    def take_finished(self) -> list[NDArray[Any]]:
+        """Each `struct finished_flow` up to the last `take_notices`. Those flows have closed."""
+        finished, self._finished = self._finished, []
+        return finished
+
     def _time_s(self, record: CData) -> float:
         return self.origin_s + record.time / PICOSECONDS
 
     def take_notices(self) -> list[Notice]:
         """The news since the last call, in order. Raises RunError if a user's class has failed."""
+        if taken := self.network.take_log(self._core.LOG_FINISHED):
+            self._finished.append(np.frombuffer(taken, binding.dtype("finished_flow")))
+            for number in self._finished[-1]["flow"].tolist():
+                self._forget(number)
         if self._hooks:
             self._hooks.check()
         notices = []
@@ -216,6 +232,20 @@ class Hosts:
         """The rate in bit/s and the window in bytes that congestion control allows a flow now."""
         limits = self._core.flow_limits(self._open[flow])
         return limits.rate_bps, limits.window_bytes
+
+    def sample(self, flows: NDArray[np.uint32]) -> NDArray[Any]:
+        """A `struct flow_sample` for each of these flows that is under way."""
+        samples = np.empty(len(flows), binding.dtype("flow_sample"))
+        numbers, out = (
+            ffi().from_buffer("uint32_t[]", flows),
+            ffi().from_buffer("struct flow_sample[]", samples),
+        )
+        return samples[: self._core.hosts_sample(self._address, numbers, len(flows), out)]
+
+
+@functools.cache
+def _mac_bytes(mac: str) -> bytes:
+    return bytes.fromhex(mac.replace(":", ""))
 
 
 def _bundled(algorithm: str) -> CData:

@@ -156,6 +156,10 @@ __attribute__((flatten)) void nic_wake(struct endpoints *hosts, const struct eve
     if (!awaited || *awaited != event->time)
         return;
     *awaited = NEVER;
+    if (!flow->started) {
+        flow_send(flow, flow->due_bytes, 0, event->time);
+        return;
+    }
     if (event_kind(event) == EVENT_TIMER)
         run_timers(flow, event->time);
     reconsider(flow, event->time);
@@ -179,7 +183,9 @@ static enum reception dispatch(struct nic *nic, struct packet *packet, picosecon
         return MISDELIVERED;
     if (!(for_receiver ? transport->receiver->receive : transport->sender->receive)(flow, &datagram, now))
         return DAMAGED;
-    if (!for_receiver)
+    if (!for_receiver && flow->is_once && flow->started && !flow->messages)
+        flow_finish(flow, now);
+    else if (!for_receiver)
         reconsider(flow, now);
     return ACCEPTED;
 }

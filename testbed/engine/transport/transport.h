@@ -2,6 +2,7 @@
  *
  *   flow.c    opens and closes flows, and passes their news on to congestion control and to Python
  *   nic.c     shares a link among flows, paces them, runs their timers and hands them their frames
+ *   record.c  what is kept of flows for the results: echoes, round trips and samples
  *   udp.c     the headers below a transport's own
  *   frame.c   the headers that the transports share
  *   stream.h  messages as numbered packets, at either end
@@ -54,15 +55,16 @@ struct flow {
     struct nic *source, *destination; /* NULL for an end that is in another process */
     void *sender, *receiver;          /* the states of the transport's sides */
     struct cc_flow cc;
-    picoseconds deadline; /* the sender's side keeps it */
-    uint32_t messages;    /* queued, and not yet acknowledged */
-    bool started;
+    picoseconds deadline;  /* the sender's side keeps it */
+    uint32_t messages;     /* queued, and not yet acknowledged */
+    bool started, is_once; /* see flow_send_once */
+    uint64_t due_bytes;
 
     struct nic *ready_at; /* where it waits for its turn, if it does */
     struct flow *next_ready;
     picoseconds paced_from, pace_at, timer_at, stopped_since, cc_period, cc_at;
     uint32_t paced_bytes;
-    uint64_t in_band_countdown;
+    uint64_t in_band_countdown, sampled_bytes;
     struct addresses out, back;
     struct flow_counts counts;
 };
@@ -89,7 +91,7 @@ struct hosts {
     const struct transport *transport;
     struct algorithm algorithm;
     struct flow **buckets; /* the open flows, by the low bits of their numbers */
-    uint32_t bucket_mask, flow_count;
+    uint32_t bucket_mask, flow_count, once_count;
     uint32_t closed_below; /* one past the highest number of a closed flow */
     struct host_counts counts;
     struct host_settings settings;
@@ -116,6 +118,11 @@ void flow_acknowledged(struct flow *flow, const struct cc_ack *ack, picoseconds 
 void flow_congested(struct flow *flow, picoseconds now);
 void flow_fed_back(struct flow *flow, const struct cc_packet *packet, picoseconds now);
 void flow_lost(struct flow *flow, bool timeout, picoseconds now);
+void flow_finish(struct flow *flow, picoseconds now);
+
+/* record.c. A round trip is that of a packet which was sent only once, or whose copies are told apart. */
+void record_echo(struct flow *flow, const struct cc_ack *ack, picoseconds now);
+void record_rtt(const struct flow *flow, picoseconds rtt);
 
 /* nic.c */
 void nic_receive(void *nic, struct packet *packet, picoseconds now);

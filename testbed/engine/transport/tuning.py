@@ -6,6 +6,7 @@ run a message is over in a few round trips, so the timers become round trips and
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -141,8 +142,7 @@ def _longest_path(
         wire = wires[uplink.link]
         place[host.name] = routes.edges[host.name], limit, wire.rate_bps, wire.delay_s
     first, *others = topology.host
-    pairs = [(flow.source, flow.destination) for flow in job.flows]
-    pairs += [(other, first) for other in others if of_fabric]
+    pairs = itertools.chain(job.pairs(), ((other, first) for other in others if of_fabric))
     paths = [_Path(1e-9, 1e-9, 1e-9)]
     for pair in {(place[a], place[b]): (a, b) for a, b in pairs}.values():
         delay_s, frames_s, queues_s = 0.0, [], 0.0

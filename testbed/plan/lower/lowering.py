@@ -14,7 +14,7 @@ from testbed.job import Calendar, Grain, Job
 from testbed.plan.iteration.framing import frame
 from testbed.plan.iteration.graph import Graph
 from testbed.plan.iteration.patterns import AUTO_CHANNELS
-from testbed.plan.lower import merging
+from testbed.plan.lower import arrivals, merging
 from testbed.plan.lower.steps import StepBuilder
 from testbed.plan.network import Network, Pairs
 from testbed.plan.planning import Plan
@@ -58,6 +58,7 @@ def lower(plan: Plan, scale: Scale) -> Job:
         grain=grain,
         notes=tuple(notes),
         placement={tenant.name: tenant.host_of for tenant in plan.tenants},
+        arrivals=arrivals.of(plan, scale, built.flows),
     )
 
 

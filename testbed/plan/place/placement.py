@@ -25,9 +25,7 @@ def place(
     """The host of each rank, on hosts that other jobs have not `taken`."""
     if is_file(placement):
         return _from_file(workload, topology, placement, taken)
-    hosts = [host for host in topology.gpu_hosts if host.name not in taken]
-    if placement.strip().lower() == "scattered":
-        hosts = _scatter(hosts, topology)
+    hosts = in_order(topology, placement, taken)
     slots = [host.name for host in hosts for _ in range(_slots(workload, host))]
     if len(slots) < workload.ranks:
         raise InputError(
@@ -36,6 +34,14 @@ def place(
             "Use a smaller layout, or a larger topology."
         )
     return tuple(slots[: workload.ranks])
+
+
+def in_order(topology: Topology, placement: str, taken: Collection[str] = ()) -> list[Host]:
+    """The hosts that a placement would fill, each once."""
+    if is_file(placement):
+        return list(dict.fromkeys(host for _, host, _ in read(_file(placement), topology)))
+    hosts = [host for host in topology.gpu_hosts if host.name not in taken]
+    return _scatter(hosts, topology) if placement.strip().lower() == "scattered" else hosts
 
 
 def _slots(workload: Workload, host: Host) -> int:
@@ -55,12 +61,16 @@ def _scatter(hosts: Sequence[Host], topology: Topology) -> list[Host]:
     ]
 
 
-def _from_file(workload: Workload, topology: Topology, name: str, taken: Collection[str]) -> tuple[str, ...]:
+def _file(name: str) -> Path:
     path = Path(os.path.expanduser(name))
     if not os.path.isfile(path):
         hint = suggest(name, ("packed", "scattered"))
         raise InputError(f"the placement {quote(name)} is neither a rule nor a file.{hint}")
-    entries = read(path, topology)
+    return path
+
+
+def _from_file(workload: Workload, topology: Topology, name: str, taken: Collection[str]) -> tuple[str, ...]:
+    entries = read(path := _file(name), topology)
     mentions = Counter(host.name for _, host, _ in entries)
     # A list that names a host twice, or one host for every rank, has a line for each rank.
     per_rank = max(mentions.values()) > 1 or len(entries) == workload.ranks

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from testbed import topology as topologies
 from testbed import workload as workloads
 from testbed.base import inputs, reading
@@ -17,6 +19,8 @@ from testbed.base.options import options_of
 from testbed.plan.options import PlanOptions
 from testbed.plan.place import placement
 from testbed.topology.graph import Host, Topology
+from testbed.workload.flows import loading as flows
+from testbed.workload.offer import Ends
 from testbed.workload.operations import Cluster, Workload
 from testbed.workload.options import WorkloadOptions
 
@@ -29,6 +33,7 @@ class Tenant:
     workload: Workload
     options: PlanOptions
     host_of: tuple[str, ...]  # for each rank
+    flow_hosts: tuple[str, ...] = ()  # of open-loop flows, which take no host from another job
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ def admit(
         requests.append(_read_job(Path(os.path.expanduser(file)), [request.name for request in requests]))
     if topology is None and len(requests) > 1:
         raise InputError("several jobs need a fabric to share. Name one with --topo.")
+    makers = {request.name: maker for request in requests if (maker := flows.maker(request.workload))}
+    if topology is None and makers:
+        topology = topologies.load("leafspine")
     if topology is None:
         alone = workloads.load(workload, None, seed)
         topology = usual_fabric(alone)
@@ -57,7 +65,13 @@ def admit(
     # Jobs that name their hosts go first, so that a rule does not take those hosts for another.
     for request in sorted(requests, key=lambda request: not placement.is_file(request.options.placement)):
         try:
-            tenant = _admit_one(request, topology, taken, len(requests) - len(tenants), seed)
+            if request.name in makers:
+                random = np.random.default_rng([seed, requests.index(request)])
+                tenant = _admit_flows(request, makers.pop(request.name), topology, random)
+            else:
+                tenant = _admit_one(
+                    request, topology, taken, len(requests) - len(tenants) - len(makers), seed
+                )
         except InputError as error:
             raise InputError(str(error), request.place) from None
         tenants[request.name] = tenant
@@ -89,8 +103,7 @@ def _admit_one(request: _Request, topology: Topology, taken: set[str], jobs_left
         )
     rule = request.options.placement
     if placement.is_file(rule) and os.path.isfile(os.path.expanduser(rule)):
-        named = placement.read(Path(os.path.expanduser(rule)), topology)
-        share = list({host.name: host for _, host, _ in named}.values())
+        share = placement.in_order(topology, rule)
     else:
         servers = list(dict.fromkeys(host.server for host in free))
         ours = set(servers[: max(1, len(servers) // jobs_left)])
@@ -102,6 +115,23 @@ def _admit_one(request: _Request, topology: Topology, taken: set[str], jobs_left
             raise
         workload = workloads.load(request.workload, cluster_of(free), seed)
     return Tenant(request.name, workload, request.options, placement.place(workload, topology, rule, taken))
+
+
+def _admit_flows(
+    request: _Request, make: flows.Maker, topology: Topology, random: np.random.Generator
+) -> Tenant:
+    """Flows join all hosts that have GPUs, unless a placement or `dp` says which."""
+    hosts = placement.in_order(topology, request.options.placement)
+    if (count := request.workload.dp or len(hosts)) > len(hosts):
+        raise InputError(f"dp={count} is more than the {len(hosts):,} hosts that the flows can have.")
+    hosts = hosts[:count]
+    ends = Ends(
+        names := tuple(host.name for host in hosts),
+        tuple(sum(port.link.rate_bps for port in topology.ports[name].values()) for name in names),
+        {key: place for place, host in enumerate(hosts) for key in (host.name.lower(), host.ip)},
+        tuple(range(count)),
+    )
+    return Tenant(request.name, make(ends, random), request.options, (), names)
 
 
 def _read_job(path: Path, names: Sequence[str]) -> _Request:

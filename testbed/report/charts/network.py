@@ -117,7 +117,7 @@ def matrices(topology: Topology, sides: Mapping[str, Pairs]) -> Iterator[Heatmap
 
 def measured_pairs(run: Run) -> Pairs:
     """What the hosts received, in real bytes an iteration."""
-    flows = run.table("flows")
+    flows = tables.read(run.folder, tables.FLOWS, ("source", "destination", "delivered_bytes"))
     sizes = run.scale.real_bytes(flows["delivered_bytes"]) / run.summary["iterations"]
     return zip(flows["source"], flows["destination"], sizes.tolist(), strict=True)
 

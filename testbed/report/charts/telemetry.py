@@ -29,13 +29,18 @@ class _Track:
     samples: int = 0
     last: int = 0
     largest: int = 0
+    address: str = ""  # the last value, if it is a host's
     points: dict[int, tuple[float, float]] = field(default_factory=dict)
 
 
 def blocks(run: Run, axis: TimeAxis) -> list[Block]:
-    """All that the user's program and the packets reported, or how to ask for it."""
-    found = [*_named(run, axis), *_in_band(run, axis)]
-    return found or [
+    """All that the user's program and the packets reported."""
+    return [*_named(run, axis), *_in_band(run, axis)]
+
+
+def or_advice(run: Run, axis: TimeAxis) -> list[Block]:
+    """Those, or how to ask for them."""
+    return blocks(run, axis) or [
         "This run recorded none. Name a counter, register or digest with --telemetry, or carry records in "
         "packets with --cc hpcc."
     ]
@@ -48,7 +53,7 @@ def _named(run: Run, axis: TimeAxis) -> Iterator[Block]:
             where = f"{row['node']}[{row['key']}]" if row["key"] else row["node"]
             track = groups[row["kind"], row["name"], row["field"]][where]
             time = min(axis.end, row["real_time_s"] * axis.per_second)
-            track.samples += 1
+            track.samples, track.address = track.samples + 1, row["address"]
             track.last, track.largest = row["value"], max(track.largest, row["value"])
             track.points[int(time / axis.end * _BINS)] = time, float(min(row["value"], _WIDEST_PLOTTED))
     rows = []
@@ -56,10 +61,16 @@ def _named(run: Run, axis: TimeAxis) -> Iterator[Block]:
         leading = sorted(tracks.items(), key=lambda item: -item[1].largest)
         title = f"{name}: {part} ({kind.replace('_', ' ')})"
         rows += [
-            (title, where, f"{t.samples:,}", f"{t.largest:,}", f"{t.last:,}")
+            (
+                title,
+                where,
+                f"{t.samples:,}",
+                "" if t.address else f"{t.largest:,}",
+                t.address or f"{t.last:,}",
+            )
             for where, t in leading[:_MOST_ROWS]
         ]
-        if number < _MOST_CHARTS:
+        if number < _MOST_CHARTS and not all(track.address for track in tracks.values()):
             yield Lines(
                 name=f"telemetry-{number + 1}",
                 title=title,

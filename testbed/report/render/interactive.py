@@ -136,24 +136,27 @@ def _lines(chart: Lines) -> Json:
             "x": _numbers(series.x),
             "y": _numbers(series.y),
             "name": _text(series.name),
-            "mode": "lines+markers" if chart.points or len(series.x) == 1 else "lines",
+            "mode": "markers"
+            if series.style == "points"
+            else "lines+markers"
+            if chart.points or len(series.x) == 1
+            else "lines",
+            "marker": {"size": 5},
             "line": {
                 "color": series.color or blocks.PALETTE[i % len(blocks.PALETTE)],
                 "width": 1.7,
                 "shape": "hv" if chart.steps else "linear",
+                "dash": series.style if series.style in blocks.STYLES else "solid",
             },
             "hovertemplate": "%{x:.4~g}, %{y:.4~g}",
             "hoverlabel": {"namelength": -1},
         }
         for i, series in enumerate(chart.series)
     ]
-    log = (
-        {"type": "log", "exponentformat": "SI", "minorloglabels": "complete", "nticks": 6}
-        if chart.log_x
-        else {}
-    )
-    x = chart.x if isinstance(chart.x, TimeAxis) else _axis(chart.x, **log)
-    return _figure(data, 340, x, _axis(chart.y_label, rangemode="tozero"), showlegend=True)
+    log = {"type": "log", "exponentformat": "SI", "minorloglabels": "complete", "nticks": 6}
+    x = chart.x if isinstance(chart.x, TimeAxis) else _axis(chart.x, **(log if chart.log_x else {}))
+    y = _axis(chart.y_label, **(log if chart.log_y else {"rangemode": "tozero"}))
+    return _figure(data, 340, x, y, showlegend=True)
 
 
 @draw.register

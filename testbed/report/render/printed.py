@@ -9,10 +9,11 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from testbed.base import outputs
 from testbed.report import blocks
@@ -21,6 +22,7 @@ from testbed.runfolder import files
 
 _COLUMN_INCHES, _PAGE_INCHES = 3.4, 7.0
 _MOST_TICKS = 24
+_LINE_STYLES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-.", "points": "none"}
 _STYLE: Any = {
     "font.size": 8,
     "legend.fontsize": 7,
@@ -88,6 +90,15 @@ def _rows(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
+def _label_logarithms(axis: Axis) -> None:
+    """The usual labels are TeX, which is turned off."""
+    low, high = axis.get_view_interval()
+    axis.set_major_formatter(EngFormatter(sep=""))
+    axis.set_minor_formatter(NullFormatter())
+    if high < 300 * low:
+        axis.set_major_locator(MaxNLocator(5) if high < 5 * low else LogLocator(subs=(1, 2, 5)))
+
+
 @singledispatch
 def _draw(chart: Chart, axes: Axes) -> None:
     raise TypeError(type(chart))
@@ -102,18 +113,19 @@ def _lines(chart: Lines, axes: Axes) -> None:
             label=series.name,
             color=series.color or blocks.PALETTE[i % len(blocks.PALETTE)],
             linewidth=1,
-            marker="." if chart.points or len(series.x) == 1 else "",
+            linestyle=_LINE_STYLES[series.style],
+            marker="." if chart.points or len(series.x) == 1 or series.style == "points" else "",
+            markersize=3,
             drawstyle="steps-post" if chart.steps else "default",
         )
     axes.set(ylabel=chart.y_label, xscale="log" if chart.log_x else "linear")
-    axes.set_ylim(bottom=0)
     if chart.log_x:
-        # The usual labels of a logarithmic axis are TeX, which is turned off.
-        left, right = axes.get_xlim()
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        if right < 20 * left:
-            axes.xaxis.set_major_locator(MaxNLocator(5))
+        _label_logarithms(axes.xaxis)
+    if chart.log_y:
+        axes.set_yscale("log")
+        _label_logarithms(axes.yaxis)
+    else:
+        axes.set_ylim(bottom=0)
     _x_axis(axes, chart.x)
 
 

@@ -209,8 +209,8 @@ class Conductor:
         """The two ends of a flow that has no path without these links, if there is one."""
         if (key := frozenset(dead)) not in self._partitions:
             routes = Routes(self._topology, key)
-            cut = (flow for flow in self._job.flows if not routes.connects(flow.source, flow.destination))
-            self._partitions[key] = next((f"{flow.source} to {flow.destination}" for flow in cut), "")
+            cut = (pair for pair in self._job.pairs() if not routes.connects(*pair))
+            self._partitions[key] = next(map(" to ".join, cut), "")
         return self._partitions[key]
 
     def _blame(self, link: Link, progress: _Progress) -> None:

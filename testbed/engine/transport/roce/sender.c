@@ -91,15 +91,17 @@ static struct packet *next_packet(struct flow *flow, picoseconds now) {
     bool selective = flow->hosts->settings.selective;
     int64_t psn = selective ? outflow_choose(&sender->out, now) : sender->out.next++;
     bool repairs = psn < sender->out.highest && (selective || psn == sender->out.unacknowledged);
+    if (!selective) { /* for its round trip, where no timestamp comes back */
+        uint8_t state = psn < sender->out.highest ? RESENT : IN_FLIGHT;
+        ring_reserve(&sender->out.ring, sender->out.unacknowledged, psn);
+        *ring_at(&sender->out.ring, psn) =
+            (struct record){now, .state = state, .round = sender->round & ROUND_MASK};
+    }
     struct frame frame = outflow_frame(flow, psn, 0, now);
     frame.round = sender->round;
     frame.ack_request = request_ack(flow, psn, frame_ends_message(&frame) || repairs, now);
     uint8_t parts[sizeof flow->hosts->settings.header + TIMESTAMP_BYTES];
     if (flow->hosts->algorithm.wants_rtt) {
-        if (!selective) { /* for a trimmed packet, which loses its timestamp */
-            ring_reserve(&sender->out.ring, sender->out.unacknowledged, psn);
-            *ring_at(&sender->out.ring, psn) = (struct record){now, .round = sender->round & ROUND_MASK};
-        }
         memcpy(parts, frame.echo, frame.echo_bytes);
         memcpy(parts + frame.echo_bytes, &now, TIMESTAMP_BYTES);
         frame.parts |= PART_TIMESTAMP;
@@ -236,6 +238,12 @@ static void receive_ack(struct flow *flow, const struct frame *ack, picoseconds 
     if (expected > sender->out.highest || !sender->out.end)
         return;
     bool news = expected > sender->out.unacknowledged;
+    int64_t answered = ack->selective ? named : ack->nak ? -1 : expected - 1;
+    if (answered >= sender->out.unacknowledged && answered < sender->out.highest && !ack->trimmed) {
+        const struct record *record = ring_at(&sender->out.ring, answered);
+        if (record->state == IN_FLIGHT)
+            record_rtt(flow, later(now, record->value) - record->value);
+    }
     uint64_t bytes = news ? acknowledge(flow, expected, now) : 0;
     if (selective && ack->selective && !ack->trimmed && named > sender->out.unacknowledged &&
         named < sender->out.next)

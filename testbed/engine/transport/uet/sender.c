@@ -140,6 +140,8 @@ static void receive_ack(struct flow *flow, const struct frame *frame, picosecond
         return;
     if (is_latest_copy)
         sender->rtt = later(now, record->value) - record->value;
+    if (is_latest_copy && !frame->nak)
+        record_rtt(flow, sender->rtt);
     uint64_t bytes = acknowledge(flow, frame, psn, now);
     if (frame->nak) {
         lose(sender, psn);

@@ -1,0 +1,48 @@
+/* A count-min sketch of each flow's bytes (Cormode and Muthukrishnan, 2005).
+ * Every packet adds its length to one cell of each row. Other flows can only add to a cell, so the
+ * least of a flow's cells is its best estimate. count_min.py reads it, and count_min.yaml runs the pair.
+ */
+
+#define WIDTH 256
+#define ROWS 3
+
+struct metadata_t { }
+
+#include <testbed.p4>
+
+control MyIngress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    register<bit<64>>(ROWS * WIDTH) sketch;
+    bit<32> flow_hash;
+
+    // CRC is linear, so flows that met in one row would meet in all, whatever its salt. A product is not.
+    action add(bit<32> row, bit<32> multiplier) {
+        bit<32> mixed = flow_hash * multiplier;
+        bit<32> cell = row * WIDTH + (bit<32>)(((bit<64>)mixed * WIDTH) >> 32);
+        bit<64> bytes;
+        sketch.read(bytes, cell);
+        sketch.write(cell, bytes + (bit<64>)std.packet_length);
+    }
+
+    apply {
+        HashFlow.apply(hdr, flow_hash);
+        Prioritise.apply(hdr, std);
+        if (std.priority != CONTROL_PRIORITY) {  // ACKs are no part of their flow
+            add(0, 0x9e3779b1);
+            add(1, 0x85ebca6b);
+            add(2, 0xc2b2ae35);
+        }
+        Route.apply(hdr, std, flow_hash);
+        CountArrival.apply(std);
+    }
+}
+
+control MyEgress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    apply {
+        bool marked;
+        MarkCongestion.apply(hdr, std, marked);
+        CountDeparture.apply(std, marked);
+    }
+}
+
+V1Switch(ParseHeaders(), VerifyNothing(), MyIngress(), MyEgress(),
+         UpdateChecksum(), EmitHeaders()) main;

@@ -1,0 +1,92 @@
+"""The samples that only virtual time gives: of flows' rates and windows, and the fine ones of `--sample`."""
+
+from __future__ import annotations
+
+import heapq
+import math
+
+import numpy as np
+
+from testbed.driver import sampling
+from testbed.driver.setup import Setup
+from testbed.runfolder import tables
+from testbed.runfolder.recorder import Recorder
+from testbed.runfolder.tables import Array
+from testbed.virtual.fabric import Fabric
+
+FOLLOWED_FLOWS = 64  # the largest
+_BATCH = 4096
+
+
+class Sampler:
+    """Call `advance` at `next_s`. Each fine sample has the flows too."""
+
+    def __init__(self, setup: Setup, fabric: Fabric, recorder: Recorder) -> None:
+        self._fabric, self._recorder, self._scale = fabric, recorder, setup.job.scale
+        job = setup.job
+        sizes = np.r_[job.flow_bytes, job.arrivals.rows["planned_bytes"] if job.arrivals else ()]
+        self._followed = np.sort(np.argsort(-sizes, kind="stable")[:FOLLOWED_FLOWS]).astype(np.uint32)
+        self._flows: list[tuple[float, float, Array]] = []  # a sample's time, the one before, and its rows
+        self._sampled_s = 0.0
+        self._series = sampling.resolve(setup.options.sample, setup.topology, setup.plan.run_s)
+        self._due = sorted(
+            (self._scale.emulated_s(each.start_s), at, 0) for at, each in enumerate(self._series)
+        )
+        self._ports: list[tuple[object, ...]] = []
+
+    @property
+    def next_s(self) -> float:
+        """The time of the next fine sample."""
+        return self._due[0][0] if self._due else math.inf
+
+    def advance(self, now_s: float) -> None:
+        """Take the fine samples that are due."""
+        ports = {}
+        while self.next_s <= now_s:
+            _, at, taken = heapq.heappop(self._due)
+            series = self._series[at]
+            for port in series.ports:
+                if not taken:  # which forgets the peak of the time before
+                    self._fabric.truth.sample((port.node, port.number))
+                ports[port.node, port.number] = port.peer
+            if taken + 1 < series.most:
+                due_s = self._scale.emulated_s(series.start_s + (taken + 1) * series.period_s)
+                heapq.heappush(self._due, (due_s, at, taken + 1))
+        real_s = self._scale.real_s(now_s)
+        self._ports += (
+            (real_s, *port, peer, *self._fabric.truth.sample(port)) for port, peer in ports.items()
+        )
+        if ports:
+            self.sample_flows(now_s)
+
+    def sample_flows(self, now_s: float) -> None:
+        """Of the followed flows, those that are under way."""
+        if now_s > self._sampled_s * (1 + 1e-9):
+            self._flows.append((now_s, self._sampled_s, self._fabric.transport.sample(self._followed)))
+            self._sampled_s = now_s
+        if len(self._flows) >= _BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        """Record what has been sampled."""
+        if self._ports:
+            columns = zip(tables.SAMPLES.columns, zip(*self._ports, strict=True), strict=True)
+            self._recorder.columns(tables.SAMPLES, dict(columns))
+        if self._flows:
+            nows_s, befores_s, parts = zip(*self._flows, strict=True)
+            rows, counts = np.concatenate(parts), list(map(len, parts))
+            now_s, before_s = np.repeat(nows_s, counts), np.repeat(befores_s, counts)
+            rates = {
+                "goodput_bps": 8 * rows["delivered_bytes"] / (now_s - before_s),
+                "rate_bps": rows["rate_bps"],
+            }
+            self._recorder.columns(
+                tables.FLOW_SAMPLES,
+                {
+                    "real_time_s": self._scale.real_s(now_s),
+                    "flow": rows["flow"],
+                    "window_bytes": np.rint(rows["window_bytes"]),
+                    **{name: np.rint(rate * self._scale.real_rate(1)) for name, rate in rates.items()},
+                },
+            )
+        self._ports, self._flows = [], []

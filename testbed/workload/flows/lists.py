@@ -1,0 +1,162 @@
+"""Lists of flows: our CSV, the flow files of HPCC's simulator, and htsim's connection matrices."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import re
+from array import array
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from testbed.base import reading, units
+from testbed.base.errors import InputError, quote, suggest
+from testbed.base.notes import Note, warning
+from testbed.workload.offer import MAX_FLOWS, MAX_START_S, Ends, Offer
+from testbed.workload.options import parse_buffer
+
+COLUMNS = ("start_s", "source", "destination", "size_bytes")
+_MAX_FILE_BYTES = 256 * 2**20
+_PLAINLY_MICROSECONDS = 100_000
+
+_Flow = tuple[float, int, int, int]
+_Format = Callable[["_Reader"], Iterator[_Flow]]
+
+
+class _Reader:
+    """Iterates over the lines that have content, and knows which it is at."""
+
+    def __init__(self, text: str, ends: Ends) -> None:
+        self.text, self.number = text, 0
+        self.notes: list[Note] = []
+        self._lines, self._ends = enumerate(re.finditer(r"(.*)\n?", text), 1), ends
+        self._numbered = {number: place for place, number in enumerate(ends.numbers)}
+
+    def __iter__(self) -> Iterator[str]:
+        for number, match in self._lines:
+            if (line := match[1].partition("#")[0].strip()).strip(",;"):
+                self.number = number
+                yield line
+
+    def named(self, text: str) -> int:
+        if (place := self._ends.place_of.get(text.strip().lower())) is None:
+            raise InputError(f"the flows have no host {quote(text)}.{suggest(text, self._ends.names)}")
+        return place
+
+    def numbered(self, text: str) -> int:
+        if (place := self._numbered.get(int(text) if text.isdecimal() and len(text) < 20 else -1)) is None:
+            span = f"from {min(self._numbered)} to {max(self._numbered)}"
+            raise InputError(f"{quote(text)} is no host's number: they run {span}. Check --topo.")
+        return place
+
+
+def _seconds(text: str) -> float:
+    return units.parse_duration(text) if text.strip()[-1:].isalpha() else units.parse_number(text)
+
+
+def _csv(reader: _Reader) -> Iterator[_Flow]:
+    first = next(iter(reader))
+    delimiter = max(",;\t", key=first.count)
+    cells = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    row = next(cells([first]))
+    header = [re.sub(r"[- ]", "_", cell.strip().lower()) for cell in row]
+    is_named = not _starts_with_number(first)
+    if is_named and (unclear := [name for name in COLUMNS if header.count(name) != 1]):
+        raise InputError(f"needs one column {quote(unclear[0])}. A list of flows has {', '.join(COLUMNS)}.")
+    places = [header.index(name) for name in COLUMNS] if is_named else range(len(COLUMNS))
+    width = len(header) if is_named else len(COLUMNS)
+    for rows in [] if is_named else [row], cells(reader):
+        for row in rows:
+            if len(row) <= max(places) or any(cell.strip() for cell in row[width:]):
+                raise InputError(f"has {len(row)} cells, where {width} are expected.")
+            start, source, destination, size = (row[place] for place in places)
+            yield _seconds(start), reader.named(source), reader.named(destination), parse_buffer(size)
+
+
+def _hpcc(reader: _Reader) -> Iterator[_Flow]:
+    """A count, and then for each flow: source, destination, priority, port, bytes, start in seconds."""
+    count, read = units.integer()(next(iter(reader))), 0
+    for read, line in enumerate(reader, 1):
+        if read > count:
+            reader.notes.append(warning(f"only {count:,} of the file's flows run, as its first line says."))
+            return
+        if len(words := line.split()) != 6:
+            raise InputError("expected source, destination, priority, port, size in bytes and start.")
+        yield _seconds(words[5]), reader.numbered(words[0]), reader.numbered(words[1]), parse_buffer(words[4])
+    if read < count:
+        raise InputError(f"the file seems cut short: it has {read:,} of its {count:,} flows.")
+
+
+def _htsim(reader: _Reader) -> Iterator[_Flow]:
+    """Ultra Ethernet's htsim counts starts in microseconds, and earlier ones in picoseconds."""
+    unit = re.search(r"(?im)^\s*#\s*start:\s*([up]s)\b", reader.text)
+    count = read = 0
+    for line in reader:
+        first, *words = re.sub(r"\s*->\s*", "->", line.lower()).split()
+        if first in ("nodes", "connections", "triggers", "failures") and len(words) == 1:
+            count = units.integer()(words[0]) if first == "connections" else count
+            continue
+        if first == "failure":
+            raise InputError("failures are not read. Remove them, and give each with --fault down:LINK.")
+        if "trigger" in line.lower():
+            raise InputError("triggers are not read: these flows start by the clock alone.")
+        given = dict(zip(words[::2], words[1::2], strict=False))
+        if "->" not in first or not {"start", "size"} <= given.keys() <= {"start", "size", "id", "prio"}:
+            raise InputError(f"expected a flow such as 0->1 start 0 size 1000, but found {quote(line)}.")
+        if (start := units.parse_number(given["start"])) >= _PLAINLY_MICROSECONDS and not unit:
+            raise InputError(
+                f"start {given['start']} is microseconds to one htsim, and picoseconds to another. "
+                'Say which in a first line: "# start: us" or "# start: ps".'
+            )
+        source, _, destination = first.partition("->")
+        start_s, read = start / (1e12 if unit and unit[1].lower() == "ps" else 1e6), read + 1
+        yield start_s, reader.numbered(source), reader.numbered(destination), parse_buffer(given["size"])
+    if read != count:
+        raise InputError(f"the file has {read:,} connections, and says that it has {count:,}.")
+
+
+def _starts_with_number(line: str) -> bool:
+    return bool(re.match(r'"?[-+.\d]', line))
+
+
+def format_of(head: str) -> _Format | None:
+    """The reader for a file that starts so, if it is a list of flows."""
+    lines = [line.partition("#")[0].strip().lower() for line in head.splitlines()]
+    first, second, *_ = *filter(None, lines), "", ""
+    if re.fullmatch(r"(nodes|connections)\s+\d+", first):
+        return _htsim
+    if first.isdecimal() and re.fullmatch(r"\d+(\s+[-+.\de]+){3,}", second):
+        return _hpcc
+    names = r"\b(start|source|src|destination|dst|size)"
+    is_row = len(re.split(r"[,;\t]", first)) > 3 and _starts_with_number(first)
+    return _csv if is_row or (len(re.findall(names, first)) > 2 and "comm_type" not in first) else None
+
+
+def read(path: Path, form: _Format, ends: Ends) -> Offer:
+    """The flows of a file in the format that `format_of` gave."""
+    reader, values = _Reader(reading.read_text(path, _MAX_FILE_BYTES), ends), array("d")
+    try:
+        for flow in form(reader):
+            if flow[1] == flow[2]:
+                raise InputError(f"this flow goes from {ends.names[flow[1]]} to itself.")
+            if flow[0] > MAX_START_S:
+                raise InputError(
+                    "this flow starts after the limit of 24 h. Count seconds from the run's start."
+                )
+            if len(values) == len(flow) * MAX_FLOWS:
+                raise InputError(f"the file has more than the limit of {MAX_FLOWS:,} flows.")
+            values.extend(flow)
+    except (InputError, csv.Error) as error:
+        raise InputError(str(error), f"{path}:{reader.number}") from None
+    if not values:
+        raise InputError("lists no flows.", path)
+    rows = np.frombuffer(values).reshape(-1, len(COLUMNS))
+    start_s, *others = rows[np.argsort(rows[:, 0], kind="stable")].T
+    if form is _hpcc and start_s[0]:
+        reader.notes.append(Note(f"Times count from the first flow, {units.format_duration(start_s[0])} in."))
+        start_s = np.round(start_s - start_s[0], 12)
+    source, destination, size_bytes = (column.astype(np.int64) for column in others)
+    summary, plain = f"{len(rows):,} listed flow{'s' * (len(rows) > 1)}", np.zeros(len(rows), bool)
+    return Offer(start_s.copy(), source, destination, size_bytes, plain, summary, notes=tuple(reader.notes))
