@@ -191,8 +191,8 @@ def _unused_tuning(options: ProgramOptions, programs: list[Program]) -> Iterator
 
 def _check_thresholds(options: ProgramOptions, topology: Topology) -> None:
     if options.ecn_min and options.ecn_max:
-        for buffer_bytes in {link.buffer_bytes for link in topology.links}:
-            if options.ecn_min.share_of(buffer_bytes) > options.ecn_max.share_of(buffer_bytes):
+        for port in {(link.buffer_bytes, link.rate_bps) for link in topology.links}:
+            if options.ecn_min.share_of(*port) > options.ecn_max.share_of(*port):
                 raise InputError("--ecn-min is above --ecn-max. Swap them.")
 
 

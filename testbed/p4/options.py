@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from testbed.base.errors import InputError, quote
@@ -12,22 +13,26 @@ from testbed.p4.frontend import compilers
 
 @dataclass(frozen=True)
 class Threshold:
-    """A queue depth, as a share of the port's buffer or in real bytes."""
+    """A queue depth: a share of the port's buffer, real bytes, or the real time that it takes to drain."""
 
     share: float | None = None
     size_bytes: int = 0
+    drain_s: float = 0.0
 
-    def share_of(self, buffer_bytes: int) -> float:
-        """How full a buffer of this size is at the threshold."""
-        return self.size_bytes / buffer_bytes if self.share is None else self.share
+    def share_of(self, buffer_bytes: int, rate_bps: float = 0.0) -> float:
+        """How full a port's buffer is at the threshold."""
+        size_bytes = self.size_bytes + self.drain_s * rate_bps / 8
+        return size_bytes / buffer_bytes if self.share is None else self.share
 
 
 def parse_threshold(text: str) -> Threshold:
-    """A threshold from `20%` or `400kB`. A bare number could mean packets, so only zero may be one."""
+    """A threshold from `20%`, `400kB` or `8us`. A bare number could mean packets, so only zero may be one."""
     if "%" in text:
         return Threshold(share=parse_share(text))
     if text.strip()[-1:].isdigit() and text.strip().strip("0."):
-        raise InputError(f"{quote(text)} needs a unit: a share of the buffer such as 20%, or 400kB.")
+        raise InputError(f"{quote(text)} needs a unit: a share of the buffer such as 20%, 400kB, or 8us.")
+    if re.search(r"[\d\s][nuµμm]?s(ec)?$", text.strip().lower()):
+        return Threshold(drain_s=parse_duration(text))
     return Threshold(size_bytes=parse_size(text))
 
 
@@ -60,7 +65,10 @@ class ProgramOptions:
         None, integer(1, 2**19), "the queue that counts as a microburst (16)", metavar="PACKETS"
     )
     ecn_min: Threshold | None = option(
-        None, parse_threshold, "the queue at which marking starts: 5%, or 100kB", metavar="DEPTH"
+        None,
+        parse_threshold,
+        "the queue at which marking starts: 5%, 100kB, or 2us to drain",
+        metavar="DEPTH",
     )
     ecn_max: Threshold | None = option(
         None, parse_threshold, "the queue above which every packet is marked", metavar="DEPTH"

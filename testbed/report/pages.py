@@ -123,9 +123,7 @@ def _headlines(run: Run) -> Iterator[Headline]:
     )
     for kind, each in summary.get("slowdown", {}).items():
         if kind in ("short", "long"):
-            yield Headline(
-                f"{kind.title()} flows' slowdown, p99", f"{each['p99']:.2f}", f"median {each['p50']:.2f}"
-            )
+            yield Headline(f"Slowdown p99, {kind}", f"{each['p99']:.2f}", f"median {each['p50']:.2f}")
     if run.is_of_flows:
         yield Headline("Last flow's end", show(None if run.shrunk else run.iteration_s))
     elif scaling.times_hold(summary):

@@ -60,8 +60,8 @@ class Sampler:
             self.sample_flows(now_s)
 
     def sample_flows(self, now_s: float) -> None:
-        """Of the followed flows, those that are under way."""
-        if now_s > self._sampled_s * (1 + 1e-9):
+        """The followed flows that are under way. A much shorter period would show single packets."""
+        if now_s >= self._sampled_s + self._fabric.tuning.rtt / 2:
             self._flows.append((now_s, self._sampled_s, self._fabric.transport.sample(self._followed)))
             self._sampled_s = now_s
         if len(self._flows) >= _BATCH:

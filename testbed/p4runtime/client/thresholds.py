@@ -115,7 +115,9 @@ def _ecn_profile(
     def depth(given: Threshold | None, fine: float, coarse: float) -> int:
         usual = queues.scale.blend(fine, coarse * min(packets, _COARSE_MARKING_PACKETS))
         real_bytes = round(packets / packets_a_byte)
-        return min(round(given.share_of(real_bytes) * packets if given else usual), _MOST_DEPTH)
+        return min(
+            round(given.share_of(real_bytes, link.rate_bps) * packets if given else usual), _MOST_DEPTH
+        )
 
     least, most = map(depth, (options.ecn_min, options.ecn_max), usual, _COARSE_MARKING)
     # A threshold that the user gave pushes a default one out of its way.

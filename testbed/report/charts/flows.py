@@ -9,7 +9,7 @@ import numpy as np
 
 from testbed.analysis import flows, scores
 from testbed.base.units import format_size
-from testbed.report.blocks import PALETTE, STYLES, Block, Lines, Series, Table, TimeAxis
+from testbed.report.blocks import STYLES, Block, Lines, Series, Table, TimeAxis
 from testbed.report.charts.completion import distributions
 from testbed.report.charts.timing import time_unit
 from testbed.runfolder import tables
@@ -24,7 +24,7 @@ KINDS = {
     "long": f"flows from {format_size(flows.LONG_BYTES)}",
     "incast": "incasts",
 }
-_MOST_FLOWS, _MOST_PORTS, _MOST_POINTS = 16, 6, 4000
+_MOST_FLOWS, _MOST_PORTS, _MOST_POINTS = 7, 6, 4000
 
 Sides = Mapping[str, Sequence[Run]]  # each one's runs are pooled
 
@@ -131,12 +131,12 @@ def over_time(run: Run, axis: TimeAxis) -> Iterator[Lines]:
         ("window_bytes", "Window", "window (kB)", 1e-3),
     ):
         series = []
-        for at, (flow, source, destination) in enumerate(zip(shown, *ends.values(), strict=True)):
+        for flow, source, destination in zip(shown, *ends.values(), strict=True):
             values, own = np.full(len(times_s), np.nan), samples["flow"] == flow
             values[place[own]] = samples[column][own] * factor
-            name, color = f"{source}→{destination} ({flow})", PALETTE[at % len(PALETTE)]
-            x, y = _thinned(times_s * axis.per_second, values)
-            series.append(Series(name, x, y, color, STYLES[at // len(PALETTE)]))
+            series.append(
+                Series(f"{source}→{destination} ({flow})", *_thinned(times_s * axis.per_second, values))
+            )
         # A window of a gigabyte stands for none.
         if any((each.y < 1e6).any() for each in series):
             name = "flow-" + column.partition("_")[0]

@@ -24,19 +24,21 @@ _GREY = "#8a96a3"
 def sentences(summary: Json) -> Iterator[tuple[str, str]]:
     """Each score under its label."""
     if score := summary.get("estimates"):
-        unanswered = f"; {score['unanswered']:,} unanswered" * bool(score["unanswered"])
+        error, precision, recall = (
+            percent(score[key]) for key in ("mean_relative_error", "precision", "recall")
+        )
+        sides = f"of {score['count']:,}, {score['too_low']:,} too low and {score['too_high']:,} too high"
+        sides += f"; {score['unanswered']:,} unanswered" * bool(score["unanswered"])
         yield (
             "Estimates",
-            f"mean error {percent(score['mean_relative_error'])}; of {score['count']:,}, {score['too_low']:,} "
-            f"too low and {score['too_high']:,} too high{unanswered}; heaviest flows: precision "
-            f"{percent(score['precision'])}, recall {percent(score['recall'])}",
+            f"mean error {error}; {sides}; heaviest flows: precision {precision}, recall {recall}",
         )
     if score := summary.get("microbursts"):
-        yield (
-            "Bursts",
-            f"{score['missed']:,} of {score['count']:,} not reported, at "
-            f"{plural(score['threshold_packets'], 'packet')} or more; {plural(score['false_reports'], 'false report')}",
+        least, false = (
+            plural(score["threshold_packets"], "packet"),
+            plural(score["false_reports"], "false report"),
         )
+        yield "Bursts", f"{score['missed']:,} of {score['count']:,} not reported, at {least} or more; {false}"
 
 
 def _some(count: int) -> Array:
