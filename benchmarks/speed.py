@@ -9,6 +9,7 @@
     make bench ARGS="wall"       the highest faithful link rate of each switch
     make bench ARGS="llama"      one whole Llama-70B iteration at true size, against the release
     make bench ARGS="growth"     ten times the table entries, and ten times the iterations
+    make bench ARGS="flows"      a million open-loop flows, and a tenth of them
     make bench ARGS="large"      an all-to-all of 1,024 hosts, and a permutation of 8,192
 
 A machine's speed drifts, so whatever is compared runs in turns, and the ratios matter more than the figures.
@@ -207,6 +208,14 @@ def growth() -> None:
         print(f"{name}: {few.wall_s:.1f} s and {many.wall_s:.1f} s, {many.wall_s / few.wall_s:.1f} times")
 
 
+def flows() -> None:
+    """A million open-loop flows, and a tenth of them."""
+    command = partial(run_virtual, "--model", "flows", "--sizes", "hadoop", "--load", "50%", "--duration")
+    for duration in "60.3ms", "603ms":
+        result = command(duration)
+        show(f"{result.summary['messages']['count']:,} flows", result)
+
+
 def large() -> None:
     """What needs the most memory."""
     show(
@@ -218,7 +227,7 @@ def large() -> None:
 
 def main() -> None:
     """Run the chosen benchmarks."""
-    benchmarks = release, threads, scaling, virtual, htsim, wall, llama, growth, large
+    benchmarks = release, threads, scaling, virtual, htsim, wall, llama, growth, flows, large
     known = {each.__name__: each for each in benchmarks}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(known)[:6])

@@ -54,7 +54,7 @@ def table(scenarios: Scenarios, variants: Sequence[str]) -> Table:
         else "With one seed, noise is not known."
     )
     caption = f"{_BEST} marks the best mean of a row. Queues are in packets. {noise}"
-    return Table("Scorecard", ("Scenario", "Figure", *variants), rows, caption, text_columns=2)
+    return Table("Figures", ("Scenario", "Figure", *variants), rows, caption, text_columns=2)
 
 
 def _warnings(scenarios: Scenarios) -> list[str]:
@@ -95,5 +95,5 @@ def page(scenarios: Scenarios, variants: Sequence[str], title: str, problems: Se
         title=title,
         subtitle=f"{runs}: {plural(len(variants), 'variant')} in {plural(len(scenarios), 'scenario')}",
         warnings=[*problems, *_warnings(scenarios)],
-        sections=[Section("Scorecard", [table(scenarios, variants), *charts])],
+        sections=[Section("Results", [table(scenarios, variants), *charts])],
     )

@@ -129,7 +129,8 @@ def test_a_bad_distribution_is_named(tmp_path, text, message):
             "utf-16",
         ),
         (
-            "# two\nstart_s, source, destination, size_bytes,\n0, h1, h2, 1000.0,\n\n0.00002, h8, h1, 6.4e4,\n",
+            "# two\nstart_s, source, destination, size_bytes,\n"
+            "0, h1, h2, 1000.0,\n\n0.00002, h8, h1, 6.4e4,\n",
             "utf-8",
         ),
         ("2 \n0 1 3 100 1000 2.000000000\n7 0 3 100 64000 2.00002\n", "utf-8"),
