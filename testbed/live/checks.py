@@ -126,22 +126,24 @@ class CpuCheck:
             )
 
 
-def lateness(late_s: Mapping[str, float], run_s: float) -> Iterator[Finding]:
+def lateness(
+    late_s: Mapping[str, float], run_s: float, cause: str = "The CPU", advice: str = _FREE_THE_CPU
+) -> Iterator[Finding]:
     """Whether each agent, by name, kept its timers, next to the length of the run."""
     host = max(late_s, key=late_s.__getitem__, default=None)
     if host and late_s[host] > max(_LEAST_LATENESS_S, LATE_SHARES["degraded"] * run_s):
         late, run = format_duration(late_s[host]), format_duration(run_s)
-        reason = f"The CPU kept the agent of {host} late for {late} of the run's {run}."
+        reason = f"{cause} kept the agent of {host} late for {late} of the run's {run}."
         yield Finding(
-            "invalid" if late_s[host] > LATE_SHARES["invalid"] * run_s else "degraded", reason, _FREE_THE_CPU
+            "invalid" if late_s[host] > LATE_SHARES["invalid"] * run_s else "degraded", reason, advice
         )
 
 
-def frame_lateness(late_s: float, packet_s: float) -> Iterator[Finding]:
+def frame_lateness(late_s: float, packet_s: float, cause: str = "The CPU") -> Iterator[Finding]:
     """Whether switches, relay and RoCE hosts sent their frames on time, next to the time of a packet."""
     if late_s > max(_LEAST_WAIT_S, 8 * packet_s):
         late, packet = format_duration(late_s), format_duration(packet_s)
-        reason = f"The CPU made frames {late} late on average, where a packet takes {packet}."
+        reason = f"{cause} made frames {late} late on average, where a packet takes {packet}."
         yield Finding("degraded", reason, SLOWER)
 
 

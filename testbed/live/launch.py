@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 from testbed.base.errors import InputError
 from testbed.driver.setup import Progress, Setup
-from testbed.driver.watch import Watch
 from testbed.live.bringup import blueprint_of, bring_up
 from testbed.live.capacity import choose_scale
+from testbed.live.emulation import run_job
 from testbed.live.fabric import bmv2, sandbox
 from testbed.live.fabric.init import Outside
-from testbed.live.supervisor import Tick, run_job
+from testbed.live.supervisor import follower
 
 __all__ = ["choose_scale", "choose_switch", "run"]
 
@@ -42,14 +41,6 @@ def run(setup: Setup, progress: Progress) -> None:
     with ExitStack() as stack:
         show = follower(setup, progress, stack)
         sandbox.call(partial(_run_inside, setup), show, ports=[0] * len(setup.topology.switches))
-
-
-def follower(setup: Setup, progress: Progress, stack: ExitStack) -> Callable[[Tick], None]:
-    """What shows a job's ticks, until `stack` closes."""
-    if not setup.options.watch:
-        return lambda tick: progress(tick.share_done)
-    watch = stack.enter_context(Watch(setup))
-    return lambda tick: watch.show(tick.samples, tick.share_done)
 
 
 def _run_inside(setup: Setup, outside: Outside) -> None:

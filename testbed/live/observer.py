@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from testbed.base.notes import Note
 from testbed.live import checks
-from testbed.live.agent.host import FinalReport
+from testbed.live.agent.messages import FinalReport
 from testbed.live.bringup import LiveFabric
 from testbed.live.fabric.bmv2 import Bmv2Switches
 from testbed.live.fabric.cpu import CpuMeter

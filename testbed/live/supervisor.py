@@ -1,32 +1,25 @@
-"""Runs one job on a live fabric: starts the agents, conducts the faults, and sees it end or stick."""
+"""Sees a job through on the wall clock: starts the agents, conducts the faults, and sees it end or stick."""
 
 from __future__ import annotations
 
-import selectors
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 from testbed.base.errors import Error, RunError
-from testbed.base.notes import Note, warning
+from testbed.base.notes import Note
 from testbed.base.units import format_duration
-from testbed.driver.debugging import keep_messages, keep_routes
-from testbed.driver.roce_records import deadlock
-from testbed.driver.setup import Setup
+from testbed.driver.setup import Progress, Setup
+from testbed.driver.watch import Watch
 from testbed.job import Flow
-from testbed.live import checks, transports
-from testbed.live.agent.host import FinalReport, Started, Status
-from testbed.live.agent.team import Assignment, Team
-from testbed.live.bringup import LiveFabric, blaming
-from testbed.live.debugging import explain_losses, explain_unreached
-from testbed.live.fabric.probes import UnreachableError
-from testbed.live.faults import LiveControls
-from testbed.live.observer import Observer
+from testbed.live.agent.messages import FinalReport, Lost, Started, Status, Stop
+from testbed.live.team import HostControls, Team
 from testbed.runfolder.recorder import Recorder
-from testbed.runfolder.records import Outcome, PortSample, StepRecord, WriteRecord
-from testbed.runner.faults.conductor import Conductor, watched_steps
+from testbed.runfolder.records import Outcome, PortSample, StepRecord
+from testbed.runner.faults.conductor import Conductor
+from testbed.runner.faults.controls import Controls
 from testbed.runner.steps import describe
 
 _POLLS, _LEAST_POLL_PERIOD_S = 400, 0.1
@@ -42,97 +35,75 @@ class Tick(NamedTuple):
     samples: list[PortSample]
 
 
-def run_job(fabric: LiveFabric, setup: Setup, tell: Callable[[Tick], None], *, lasting: bool = False) -> None:
-    """Record a job in its folder, however it ends. A `lasting` fabric is left as it was found."""
-    job = setup.job
-    recorder = Recorder(setup.folder, setup.topology, job)
-    supervisor = None
-    try:
-        with blaming(fabric.switches):
-            keep_routes(setup.folder, fabric.plane)
-            _require_reach(fabric, setup)
-            preparation, silence_s = transports.choose(fabric, setup)
-            assignment = Assignment(
-                job, fabric.network.namespaces, watched_steps(setup.faults, job), preparation, setup.scripting
-            )
-            with closing(Team(assignment, setup.folder / "logs" / "agents.log")) as team:
-                supervisor = _Supervisor(fabric, setup, team, recorder, tell)
-                supervisor.run(silence_s, lasting)
-    except (Error, KeyboardInterrupt) as error:
-        reason = str(error) or "The run was interrupted."
-        with suppress(Error):
-            recorder.close(outcome := supervisor.outcome(reason) if supervisor else Outcome(error=reason))
-            keep_messages(setup.folder, fabric.switches.take_messages())
-            if supervisor and isinstance(error, Error):
-                explain_losses(fabric, setup, supervisor.flows_with_losses(), outcome.drops.program)
-        raise
-    recorder.close(outcome := supervisor.outcome(None))
-    keep_messages(setup.folder, fabric.switches.take_messages())
-    if outcome.drops.program:
-        explain_losses(fabric, setup, supervisor.flows_with_losses(), outcome.drops.program)
+def follower(setup: Setup, progress: Progress, stack: ExitStack) -> Callable[[Tick], None]:
+    """What shows a job's ticks, until `stack` closes."""
+    if not setup.options.watch:
+        return lambda tick: progress(tick.share_done)
+    watch = stack.enter_context(Watch(setup))
+    return lambda tick: watch.show(tick.samples, tick.share_done)
 
 
-def _require_reach(fabric: LiveFabric, setup: Setup) -> None:
-    """What was dropped before the probes is not theirs, and what they got over is not the job's."""
-    fabric.switches.take_first_drops()
-    try:
-        fabric.require_reach([(flow.source, flow.destination) for flow in setup.job.flows])
-    except UnreachableError as error:
-        with suppress(Error):
-            explain_unreached(fabric, setup, error.pairs)
-        raise
-    fabric.switches.take_first_drops()
+class Site(Protocol):
+    """The network under a job: Mininet's, or a lab's. Its counts start when it is made."""
+
+    def poll(self, now: Callable[[], float], quiet_s: float) -> None:
+        """Sample the ports, or raise what has gone wrong. Nothing has got through for `quiet_s`."""
+
+    def settle(self, now: Callable[[], float], finished: bool) -> None:
+        """The job has ended, and its agents are still at work."""
+
+    def close(self, now: Callable[[], float], epoch_s: float, finished: bool) -> None:
+        """The agents have stopped."""
+
+    def outcome(self, reports: Mapping[str, FinalReport], run_s: float, error: str | None) -> Outcome:
+        """The totals and the verdict's findings."""
 
 
-class _Supervisor:
+class Supervisor:
+    """Making one waits until every agent is ready. Faults of links need `controls` that can make them."""
+
     def __init__(
-        self, fabric: LiveFabric, setup: Setup, team: Team, recorder: Recorder, tell: Callable[[Tick], None]
+        self,
+        setup: Setup,
+        team: Team,
+        controls: HostControls,
+        recorder: Recorder,
+        tell: Callable[[Tick], None],
     ) -> None:
-        self._fabric, self._setup, self._team = fabric, setup, team
-        self._recorder, self._tell = recorder, tell
-        self._status: dict[str, Status] = {}
-        self._controls = LiveControls(fabric, team, setup.job, self._status)
-        self._conductor = Conductor(setup.faults, setup.topology, setup.job, self._controls)
+        self._setup, self._team, self._recorder, self._tell = setup, team, recorder, tell
+        self._controls, self._status = controls, controls.status
+        self._conductor = Conductor(setup.faults, setup.topology, setup.job, cast(Controls, controls))
         self._expected_s = max(setup.job.scale.emulated_s(setup.plan.run_s), 1e-3)
-        self._selector = selectors.DefaultSelector()
-        for host, connection in team.connections.items():
-            self._selector.register(connection, selectors.EVENT_READ, host)
+        self._working = set(team.hosts)
         self._last_step: dict[str, StepRecord] = {}
         self._reports: dict[str, FinalReport] = {}
         self._notes: list[Note] = []
-        self._writes: list[WriteRecord] = []  # of outside controllers
         self._epoch_s = self._active_s = self._run_s = 0.0
         deadline_s = time.monotonic() + _READY_TIMEOUT_S
-        while len(self._status) < len(team.connections):
+        while len(self._status) < len(team.hosts):
             if time.monotonic() > deadline_s:
                 raise RunError(f"the agents were not ready within {_READY_TIMEOUT_S:.0f} s.")
             self._listen(1.0)
-        self._observer = Observer(fabric, recorder, self._show)
 
     def _now(self) -> float:
         return time.monotonic() - self._epoch_s if self._epoch_s else 0.0
 
-    def run(self, silence_s: float, lasting: bool) -> None:
-        self._start()
+    def run(self, site: Site, silence_s: float) -> None:
+        """Raise an Error unless the job finishes. It is stuck when nothing gets through for `silence_s`."""
+        lead_s = (_LEAD_WITH_FAULTS_S if self._setup.faults else _LEAD_S) + self._team.latency_s
+        self._epoch_s = time.monotonic() + lead_s
+        self._team.start(self._epoch_s)
+        self._conductor.advance(0.0)
         finished = False
         try:
-            finished = self._follow(silence_s)
+            finished = self._follow(site, silence_s)
         finally:
             self._run_s = self._now()
-            self._wind_up(finished, lasting)
-            if lasting:
-                self._controls.release()
+            self._wind_up(site, finished)
         if not finished:
-            raise RunError(self._why_stuck(silence_s))
+            raise RunError(self._why_stuck(site, silence_s))
 
-    def _start(self) -> None:
-        self._fabric.switches.capture(self._setup.captures)
-        self._epoch_s = time.monotonic() + (_LEAD_WITH_FAULTS_S if self._setup.faults else _LEAD_S)
-        for host in self._team.connections:
-            self._team.order(host, "start", self._epoch_s)
-        self._conductor.advance(0.0)
-
-    def _follow(self, silence_s: float) -> bool:
+    def _follow(self, site: Site, silence_s: float) -> bool:
         """Until the job is done (True), or stuck."""
         poll_s = period_s = max(_LEAST_POLL_PERIOD_S, self._expected_s / _POLLS)
         while not self._controls.have_finished(self._status):
@@ -141,70 +112,46 @@ class _Supervisor:
             now_s = self._now()
             self._conductor.advance(now_s)
             if now_s >= poll_s:
-                self._fabric.switches.check()
-                self._team.process.check()
-                self._observer.poll(self._now)
+                site.poll(self._now, now_s - self._active_s)
                 # Polling a large fabric must leave most of a core for the fabric itself.
                 poll_s = now_s + max(period_s, 8 * (self._now() - now_s), now_s / (4 * _POLLS))
-                if self._setup.transport.pfc and now_s > self._active_s + 1 + 4 * self._fabric.crossing_s:
-                    self._check_pauses()
             if now_s > max(self._active_s, self._conductor.settled_s) + silence_s:
                 return False
         return True
 
-    def _check_pauses(self) -> None:
-        if cycle := self._fabric.switches.pause_cycle():
-            raise RunError(deadlock(cycle))
-
-    def _wind_up(self, finished: bool, lasting: bool) -> None:
+    def _wind_up(self, site: Site, finished: bool) -> None:
         """Keep all that can still be read. After a failure, a second one would only hide the first."""
         tolerated = () if finished else (Error,)
         with suppress(*tolerated):
-            self._observer.meter_cpu(self._now())
-            if finished:
-                self._observer.finish(self._now, wait=True)
-                self._fabric.switches.capture({})  # before TCP closes its connections, which nothing counts
+            site.settle(self._now, finished)
         with suppress(*tolerated):
             self._dismiss(tolerated)
         with suppress(*tolerated):
-            if not finished:
-                self._team.process.close()
-                self._observer.finish(self._now, wait=lasting)  # or the next job would get our packets
-            self._fabric.switches.capture({})
+            site.close(self._now, self._epoch_s, finished)
         with suppress(*tolerated):
-            if writes := self._fabric.gateway.writes(self._epoch_s):
-                self._recorder.writes(writes)
-            self._writes = [write for write in writes if write.status != "PERMISSION_DENIED"]
-            if self._writes:
-                self._notes.append(warning("an outside controller changed the switches. See writes.csv."))
             if self._setup.faults:
                 self._recorder.faults(self._conductor.records())
                 self._notes += self._conductor.notes()
 
     def _dismiss(self, tolerated: tuple[type[Error], ...]) -> None:
-        for host in self._team.connections:
-            self._team.order(host, "stop")
+        for host in self._team.hosts:
+            self._team.order(host, Stop())
         deadline_s = time.monotonic() + _REPORT_TIMEOUT_S
-        while self._selector.get_map() and (left_s := deadline_s - time.monotonic()) > 0:
+        while self._working and (left_s := deadline_s - time.monotonic()) > 0:
             with suppress(*tolerated):
                 self._listen(left_s)
         self._recorder.flows(totals for report in self._reports.values() for totals in report.flows)
 
     def _listen(self, timeout_s: float) -> None:
-        for key, _ in self._selector.select(max(0.0, timeout_s)):
-            host = key.data
-            try:
-                message = self._team.connections[host].recv()
-            except (EOFError, OSError):
-                if not self._epoch_s:
-                    self._team.process.check(wait_s=1.0)
-                message = RunError(f"the agent of {host} died{self._work_of(host)}.")
+        for host, message in self._team.listen(max(0.0, timeout_s)):
             if isinstance(message, Status):
                 self._take(host, message)
             elif isinstance(message, Started):
                 self._conductor.on_start(*message, self._now())
             else:
-                self._selector.unregister(key.fileobj)
+                self._working.discard(host)
+                if isinstance(message, Lost):
+                    raise message.error(host, self._work_of(host))
                 if isinstance(message, Error):
                     raise message
                 self._reports[host] = message
@@ -222,7 +169,8 @@ class _Supervisor:
         if status.telemetry.user:
             self._recorder.user(status.telemetry.user)
 
-    def _show(self, samples: list[PortSample]) -> None:
+    def show(self, samples: list[PortSample]) -> None:
+        """Tell of a poll."""
         by_steps = sum(status.progress for status in self._status.values()) / len(self._status)
         by_time = min(1.0, max(0.0, self._now() / self._expected_s))
         self._tell(Tick((by_steps + by_time) / 2, samples if self._setup.options.watch else []))
@@ -235,27 +183,24 @@ class _Supervisor:
         coming = [index for index in messages if index > last.step] or messages[-1:]
         return f": {describe(self._setup.job, coming[0], last.iteration)}" if coming else ""
 
-    def _why_stuck(self, silence_s: float) -> str:
+    def _why_stuck(self, site: Site, silence_s: float) -> str:
         waits = [wait for report in self._reports.values() for wait in report.stuck]
         waits = list(dict.fromkeys(sorted(waits, key=lambda wait: "outstanding" not in wait)))[:3]
         silent = [
             f"the agent of {host} does not answer{self._work_of(host)}"
             for host in self._status.keys() - self._reports.keys()
         ]
-        warnings = [note.text for note in self.outcome("").notes if note.is_warning]
+        warnings = [note.text for note in self.outcome(site, "").notes if note.is_warning]
         causes = [self._conductor.diagnosis(), *warnings[:3]]
         stuck = f"the job is stuck: nothing got through for {format_duration(silence_s)}."
         return "\n  ".join([stuck, *silent[:3], *waits, *filter(None, causes)])
 
     def flows_with_losses(self) -> list[Flow]:
+        """Those that sent something again."""
         totals = (each for report in self._reports.values() for each in report.flows)
         return [self._setup.job.flows[n] for n in sorted({each.flow for each in totals if each.retransmits})]
 
-    def outcome(self, error: str | None) -> Outcome:
-        outcome = self._observer.outcome(self._reports, self._run_s, error)
-        return replace(
-            outcome,
-            findings=(*checks.outside_writes(self._writes, self._setup.programs), *outcome.findings),
-            notes=(*outcome.notes, *self._notes),
-            outside_writes=len(self._writes),
-        )
+    def outcome(self, site: Site, error: str | None) -> Outcome:
+        """The site's, with what the faults have to say."""
+        outcome = site.outcome(self._reports, self._run_s, error)
+        return replace(outcome, notes=(*outcome.notes, *self._notes))

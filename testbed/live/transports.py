@@ -10,14 +10,12 @@ from testbed.live.agent.team import Preparation
 from testbed.live.bringup import LiveFabric
 from testbed.topology.neighbours import next_hop_mac
 
-_TCP_SILENCE_S = 10.0
-
 
 def choose(fabric: LiveFabric, setup: Setup) -> tuple[Preparation, float]:
     """What opens the agents' flows, and for how long those may get nothing through without being stuck."""
     topology, job, shapes = setup.topology, setup.job, fabric.blueprint.shapes
     if setup.transport.transport == "tcp":
-        silence_s = _TCP_SILENCE_S + 3 * fabric.longest_drain_s + 5 * fabric.crossing_s
+        silence_s = tcp.SILENCE_S + 3 * fabric.longest_drain_s + 5 * fabric.crossing_s
         return partial(tcp.prepare, topology), silence_s
     tuning = setup.tuning(shapes)
     cards = {

@@ -6,51 +6,32 @@ import heapq
 import itertools
 import time
 from collections.abc import Callable, Collection
-from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Any, Protocol
 
 from testbed.job import Job
+from testbed.live.agent import messages
 from testbed.live.agent.mail import SIGNAL, Mail
-from testbed.live.agent.transport import Telemetry, Transport
-from testbed.live.fabric.switches import Health
-from testbed.runfolder.records import FlowTotals, StepRecord
+from testbed.live.agent.messages import FinalReport, Started, Status
+from testbed.live.agent.transport import Transport
+from testbed.runfolder.records import StepRecord
 from testbed.runner.steps import Runner
-from testbed.topology.graph import Link
 
 _LEAST_STATUS_PERIOD_S, _STATUSES_PER_S = 0.25, 100  # the second is of all agents together
 _MAIL_RETRY_S = 0.001
 
 
-class Status(NamedTuple):
-    """Sent a few times a second, and when the host has finished."""
+class Connection(Protocol):
+    """An agent's way to its supervisor. The descriptor is readable while an order waits."""
 
-    progress: float
-    done: bool
-    attempt: int
-    computing: bool
-    activity: int
-    steps: list[StepRecord]
-    telemetry: Telemetry
+    def fileno(self) -> int: ...
 
+    def send(self, message: Any, /) -> None: ...
 
-class Started(NamedTuple):
-    """A watched step has started."""
-
-    step: int
-    iteration: int
-
-
-class FinalReport(NamedTuple):
-    """The answer to `stop`."""
-
-    flows: list[FlowTotals]
-    stuck: list[str]
-    late_s: float  # for how long, in all, a message or a signal was overdue
-    health: Health
+    def recv(self) -> Any: ...
 
 
 class Agent:
-    """The supervisor's orders are tuples: the name of one of the `_order_` methods, and its arguments."""
+    """Obeys `messages.Order`s, and sends `messages.Report`s."""
 
     def __init__(
         self,
@@ -97,7 +78,7 @@ class Agent:
             self._late_until_s, self._due_s = now_s, None
 
     def run(self) -> None:
-        """Say that we are ready, and work from the order `start` to the order `stop`."""
+        """Say that we are ready, and work from the order `Start` to the order `Stop`."""
         self._send_status()
         self._obey()
         inbox, orders = self._mail.inbox(self._host), self._supervisor.fileno()
@@ -138,30 +119,30 @@ class Agent:
         self._supervisor.send(Status(*state, transport.activity(), steps, transport.telemetry()))
 
     def _obey(self) -> None:
-        name, *arguments = self._supervisor.recv()
-        getattr(self, f"_order_{name}")(*arguments)
+        match self._supervisor.recv():
+            case messages.Start(epoch_s):
+                self._start(epoch_s)
+            case messages.Slow(factor):
+                self._runner.set_slowness(self._host, factor)
+            case messages.Restart(iteration, delay_s):
+                self._runner.restart(iteration, delay_s)
+            case messages.SetRate(link, share):
+                self._transport.set_rate_share(link, share)
+            case messages.Reroute(down):
+                self._transport.reroute(down)
+            case messages.Stop():
+                self._stop()
 
-    def _order_start(self, epoch_s: float) -> None:
+    def _start(self, epoch_s: float) -> None:
         self._epoch_s = epoch_s
         self._transport.begin(epoch_s)
         time.sleep(max(0.0, -self.now()))
         self._late_s = self.now()
         self._runner.start()
 
-    def _order_slow(self, factor: float) -> None:
-        self._runner.set_slowness(self._host, factor)
-
-    def _order_restart(self, iteration: int, delay_s: float) -> None:
-        self._runner.restart(iteration, delay_s)
-
-    def _order_rate(self, link: Link, share: float) -> None:
-        self._transport.set_rate_share(link, share)
-
-    def _order_reroute(self, down: Collection[Link]) -> None:
-        self._transport.reroute(down)
-
-    def _order_stop(self) -> None:
+    def _stop(self) -> None:
         self._stopped = True
         self._send_status()
         transport, stuck = self._transport, [] if self._runner.done else self._runner.stuck()
-        self._supervisor.send(FinalReport(transport.totals(), stuck, self._late_s, transport.health()))
+        late_s = self._late_s + transport.idle_s
+        self._supervisor.send(FinalReport(transport.totals(), stuck, late_s, transport.health()))

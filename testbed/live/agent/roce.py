@@ -15,7 +15,8 @@ from testbed.engine.transport.tuning import Tuning
 from testbed.engine.transport.wall import RoceHost
 from testbed.job import Job
 from testbed.live.agent.mail import Mail
-from testbed.live.agent.transport import Telemetry, Transport
+from testbed.live.agent.messages import Telemetry
+from testbed.live.agent.transport import Transport
 from testbed.live.fabric.switches import Health
 from testbed.runfolder.records import FlowTotals
 from testbed.runner.steps import Runner
@@ -35,19 +36,22 @@ def prepare(
     binding.core()
 
     def open_card(host: str) -> Transport:
-        return _RoceTransport(RoceHost(host, cards[host], topology, job.flows, tuning, next_hop_mac), job)
+        card = RoceHost(host, cards[host], topology, job.flows, tuning, next_hop_mac)
+        return RoceTransport(card, job, topology.host[host].ip)
 
     return open_card
 
 
-class _RoceTransport(Transport):
-    def __init__(self, card: RoceHost, job: Job) -> None:
+class RoceTransport(Transport):
+    """One host's queue pairs."""
+
+    def __init__(self, card: RoceHost, job: Job, ip: str) -> None:
         self._card, self._job = card, job
         self._epoch_s = 0.0
         # The kernel sees each frame too, and would answer a closed port with ICMP.
         self._sink = socket.socket(type=socket.SOCK_DGRAM)
         self._sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
-        self._sink.bind(("", job.wire.port))
+        self._sink.bind((ip, job.wire.port))
 
     def begin(self, epoch_s: float) -> None:
         self._epoch_s = epoch_s

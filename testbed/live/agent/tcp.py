@@ -12,10 +12,9 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 
-from testbed.base.errors import RunError
 from testbed.job import Job
+from testbed.live.agent.connections import Connections, new_socket
 from testbed.live.agent.mail import ANNOUNCEMENT, RECEIPT, Mail, Notice
 from testbed.live.agent.transport import Transport
 from testbed.live.fabric import linux
@@ -23,69 +22,40 @@ from testbed.runfolder.records import FlowTotals
 from testbed.runner.steps import Runner
 from testbed.topology.graph import Topology
 
+SILENCE_S = 10.0  # for which a flow on empty queues may get nothing through, and not be stuck
+
 _CHUNK_BYTES = 2**18
 _ZEROS = memoryview(bytes(_CHUNK_BYTES))
 _EPOLL_GRAIN_S = 0.001
 _CONNECT_TIMEOUT_S, _HANDSHAKES_AT_ONCE = 30.0, 128
+_ADVICE = "UDP gets through, so check what the program does with TCP."
 _TCP_INFO = struct.Struct("100xI52xI36xI24xI")  # retransmits, data segments, CE marks, segments out of order
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # so that a second job can use the same ports
-
-_Connections = dict[int, tuple[socket.socket, socket.socket]]  # each flow's sending and receiving ends
-
-
-def _new_socket(namespace: int, address: tuple[str, int]) -> socket.socket:
-    with linux.visiting(namespace):
-        handle = socket.socket()
-    handle.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    handle.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-    handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # The machine's default may be BBR, which ignores ECN. Every kernel has Reno.
-    for algorithm in b"reno", b"cubic":
-        with suppress(OSError):
-            handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, algorithm)
-    linux.enlarge_buffers(handle)
-    handle.settimeout(_CONNECT_TIMEOUT_S)
-    handle.bind(address)
-    return handle
 
 
 def prepare(
     topology: Topology, job: Job, namespaces: Mapping[str, int], mail: Mail
 ) -> Callable[[str], Transport]:
-    """Open every flow, from its seeded port. See `team.Preparation`."""
-    listeners = {}
-    for host in {flow.destination for flow in job.flows}:
-        listeners[host] = _new_socket(namespaces[host], (topology.host[host].ip, job.wire.port))
-        listeners[host].listen(_HANDSHAKES_AT_ONCE)
-    senders: dict[tuple[str, int], tuple[int, socket.socket]] = {}
-    connections = {}
+    """Open every flow between Mininet's hosts. See `team.Preparation`."""
+
+    def socket_on(host: str) -> socket.socket:
+        with linux.visiting(namespaces[host]):
+            handle = new_socket()
+        linux.enlarge_buffers(handle)
+        return handle
+
+    addresses = {host.name: host.ip for host in topology.hosts}
+    connections = Connections(addresses, job.flows, job.wire.port, job.hosts, socket_on)
     for first in range(0, len(job.flows), _HANDSHAKES_AT_ONCE):
-        batch = job.flows[first : first + _HANDSHAKES_AT_ONCE]
-        for index, flow in enumerate(batch, first):
-            address = topology.host[flow.source].ip, flow.source_port
-            sender = _new_socket(namespaces[flow.source], address)
-            sender.setblocking(False)
-            sender.connect_ex(listeners[flow.destination].getsockname())
-            senders[address] = index, sender
-        for flow in batch:
-            try:
-                receiver, address = listeners[flow.destination].accept()
-            except TimeoutError:
-                waiting = (job.flows[index] for index, _ in senders.values())
-                source = next(each.source for each in waiting if each.destination == flow.destination)
-                raise RunError(
-                    f"{source} cannot open a TCP connection to {flow.destination}, though UDP gets through. "
-                    "Check what the program does with TCP."
-                ) from None
-            index, sender = senders.pop(address)
-            connections[index] = sender, receiver
-    for listener in listeners.values():
-        listener.close()
-    return partial(_TcpTransport, job, connections, mail)
+        batch = range(len(job.flows))[first : first + _HANDSHAKES_AT_ONCE]
+        connections.open(batch, _CONNECT_TIMEOUT_S, _ADVICE)
+    connections.stop_listening()
+    return lambda host: TcpTransport(job, connections.keep(host), mail, host)
 
 
 @dataclass
-class _Stream:
+class Stream:
+    """One end of a flow."""
+
     flow: int
     handle: socket.socket
     outgoing: bool
@@ -94,27 +64,21 @@ class _Stream:
     ends: deque[tuple[int, int]] = field(default_factory=deque)  # incoming messages: last byte, and token
 
 
-class _TcpTransport(Transport):
+class TcpTransport(Transport):
     """One host's connections."""
 
-    def __init__(self, job: Job, connections: _Connections, mail: Mail, host: str) -> None:
+    def __init__(self, job: Job, handles: Mapping[int, socket.socket], mail: Mail, host: str) -> None:
         self._job, self._mail = job, mail
-        self._streams: dict[int, _Stream] = {}
+        self._streams: dict[int, Stream] = {}
         self._poller = select.epoll()
         self._watching = False
         self._discarded = bytearray(_CHUNK_BYTES)
-        for index, ends in connections.items():
-            for handle, owner in zip(
-                ends, (job.flows[index].source, job.flows[index].destination), strict=True
-            ):
-                if owner != host:
-                    handle.close()
-                    continue
-                handle.setblocking(False)
-                stream = self._streams[index] = _Stream(index, handle, outgoing=handle is ends[0])
-                self._poller.register(
-                    handle, select.EPOLLET | (select.EPOLLOUT if stream.outgoing else select.EPOLLIN)
-                )
+        for index, handle in handles.items():
+            handle.setblocking(False)
+            stream = self._streams[index] = Stream(index, handle, job.flows[index].source == host)
+            self._poller.register(
+                handle, select.EPOLLET | (select.EPOLLOUT if stream.outgoing else select.EPOLLIN)
+            )
         self._by_descriptor = {stream.handle.fileno(): stream for stream in self._streams.values()}
 
     def send(self, flow: int, size_bytes: int, token: int) -> None:
@@ -163,16 +127,21 @@ class _TcpTransport(Transport):
         return found
 
     @staticmethod
-    def _unread(stream: _Stream) -> int:
+    def _unread(stream: Stream) -> int:
         return int(struct.unpack("i", fcntl.ioctl(stream.handle, termios.FIONREAD, bytes(4)))[0])
 
-    def _write(self, stream: _Stream) -> None:
+    def _write(self, stream: Stream) -> None:
+        """A stream has new bytes to send, or new room for them."""
+        self._write_up_to(stream, stream.wanted_bytes)
+
+    @staticmethod
+    def _write_up_to(stream: Stream, end_bytes: int) -> None:
         # A reset means that the far agent has died, which the run reports by itself.
         with suppress(BlockingIOError, ConnectionError):
-            while left := stream.wanted_bytes - stream.moved_bytes:
+            while left := end_bytes - stream.moved_bytes:
                 stream.moved_bytes += stream.handle.send(_ZEROS[:left])
 
-    def _read(self, stream: _Stream, runner: Runner) -> None:
+    def _read(self, stream: Stream, runner: Runner) -> None:
         with suppress(BlockingIOError, ConnectionError):
             while count := stream.handle.recv_into(self._discarded, 0, socket.MSG_TRUNC):
                 stream.moved_bytes += count

@@ -1,13 +1,14 @@
-"""Starts one agent process for each host of a job. They fork from one interpreter, and share its memory."""
+"""The agents of a job on Mininet. They fork from one interpreter, and share its memory."""
 
 from __future__ import annotations
 
 import gc
 import os
+import selectors
 import signal
 import socket
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +20,8 @@ from testbed.base.errors import Error, RunError
 from testbed.base.usercode import Scripting
 from testbed.job import Job
 from testbed.live.agent.host import Agent
-from testbed.live.agent.mail import Mail
+from testbed.live.agent.mail import Mail, PipeMail
+from testbed.live.agent.messages import FinalReport, Lost, Order, Report, Start
 from testbed.live.agent.transport import Transport
 from testbed.live.fabric import linux
 from testbed.live.fabric.children import start_python
@@ -39,8 +41,10 @@ class Assignment:
     scripting: Scripting
 
 
-class Team:
-    """The agents' processes. Each sends what `agent.host` defines, or the Error that ended it."""
+class ForkedTeam:
+    """See `live.team.Team`."""
+
+    latency_s = 0.0
 
     def __init__(self, assignment: Assignment, log: Path | None) -> None:
         pairs = {host: socket.socketpair() for host in assignment.job.hosts}
@@ -48,29 +52,54 @@ class Team:
             linux.enlarge_buffers(theirs)
         channels = {host: theirs.fileno() for host, (_, theirs) in pairs.items()}
         inherited = [*channels.values(), *assignment.namespaces.values()]
-        self.process, first = start_python(
+        self._process, first = start_python(
             "the agents", partial(_launch, assignment, channels), log, inherited
         )
         first.close()
-        self.connections = {host: Connection(ours.detach()) for host, (ours, _) in pairs.items()}
+        self._connections = {host: Connection(ours.detach()) for host, (ours, _) in pairs.items()}
         for _, theirs in pairs.values():
             theirs.close()
+        self.hosts, self._started = assignment.job.hosts, False
+        self._selector = selectors.DefaultSelector()
+        for host, connection in self._connections.items():
+            self._selector.register(connection, selectors.EVENT_READ, host)
 
-    def order(self, host: str, name: str, *arguments: object) -> None:
-        """Give an agent an order. That it has died shows when its connection is read."""
+    def start(self, epoch_s: float) -> None:
+        self._started = True
+        for host in self.hosts:
+            self.order(host, Start(epoch_s))
+
+    def order(self, host: str, order: Order) -> None:
         with suppress(OSError):
-            self.connections[host].send((name, *arguments))
+            self._connections[host].send(order)
+
+    def listen(self, timeout_s: float) -> Iterator[tuple[str, Report | Lost | Error]]:
+        for key, _ in self._selector.select(timeout_s):
+            try:
+                message = self._connections[key.data].recv()
+            except (EOFError, OSError):
+                if not self._started:
+                    self._process.check(wait_s=1.0)
+                message = Lost()
+            if isinstance(message, FinalReport | Lost | Error):
+                self._selector.unregister(key.fileobj)
+            yield key.data, message
+
+    def check(self) -> None:
+        """Raise if the process that the agents forked from has ended."""
+        self._process.check()
 
     def close(self) -> None:
         """End every agent."""
-        self.process.close()
-        for connection in self.connections.values():
+        self._process.close()
+        self._selector.close()
+        for connection in self._connections.values():
             connection.close()
 
 
 def _launch(assignment: Assignment, channels: Mapping[str, int], _: Connection) -> None:
     supervisors = {host: Connection(descriptor) for host, descriptor in channels.items()}
-    mail = Mail(supervisors)
+    mail = PipeMail(supervisors)
     try:
         open_transport = assignment.prepare(assignment.job, assignment.namespaces, mail)
     except Error as error:

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from testbed.live.agent.mail import Notice
+from testbed.live.agent.messages import Telemetry
 from testbed.live.fabric.switches import Health
-from testbed.runfolder.records import FlowTotals, InBandRecord, UserSample
+from testbed.runfolder.records import FlowTotals
 from testbed.runner.steps import Runner
 from testbed.topology.graph import Link
 
 
-class Telemetry(NamedTuple):
-    """What acknowledgements have carried back."""
-
-    in_band: Sequence[InBandRecord] = ()
-    user: Sequence[UserSample] = ()
-
-
 class Transport(ABC):
     """One host's flows. Times are those of `time.monotonic`."""
+
+    idle_s = 0.0  # for how long the link has had nothing to send, only because this process was late
 
     @abstractmethod
     def send(self, flow: int, size_bytes: int, token: int) -> None:

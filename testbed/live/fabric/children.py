@@ -26,9 +26,14 @@ class Child:
     """A process in a session of its own, so that Ctrl-C reaches only the process that manages it."""
 
     def __init__(
-        self, title: str, command: Sequence[str], log: Path | None, descriptors: Sequence[int] = ()
+        self,
+        title: str,
+        command: Sequence[str],
+        log: Path | None,
+        descriptors: Sequence[int] = (),
+        piped: bool = False,
     ) -> None:
-        """Without a `log`, the output is kept only for `check`."""
+        """Without a `log`, the output is kept only for `check`. If `piped`, that is only standard error."""
         self.title = title
         try:
             if log:
@@ -37,15 +42,15 @@ class Child:
             fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # so that it can be cut as it grows
             self._process = subprocess.Popen(
                 command,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
+                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+                stdout=subprocess.PIPE if piped else self._output,
                 stderr=self._output,
                 pass_fds=descriptors,
                 start_new_session=True,
             )
         except OSError as error:
             raise RunError(f"{title} could not be started: {error}.") from None
-        self.pid = self._process.pid
+        self.pid, self.stdin, self.stdout = self._process.pid, self._process.stdin, self._process.stdout
         self._taken_bytes = 0
 
     @property

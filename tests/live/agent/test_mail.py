@@ -1,8 +1,8 @@
-from testbed.live.agent.mail import SIGNAL, Mail
+from testbed.live.agent.mail import SIGNAL, PipeMail
 
 
 def test_notes_beyond_a_pipes_room_wait_their_turn_and_none_blocks_the_sender():
-    mail, count = Mail(["h1", "h2"]), 50_000
+    mail, count = PipeMail(["h1", "h2"]), 50_000
     for token in range(count):
         mail.post("h2", SIGNAL, 2**62 + token)
     assert not mail.flush()
