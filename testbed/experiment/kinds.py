@@ -25,6 +25,7 @@ _KINDS = (
     ("table entries", ("entries",), "--entries FILE", r'"table_entries"\s*:|^table_(?:add|set_default) '),
     ("a DeepSpeed configuration", ("deepspeed",), "--deepspeed FILE", r'"zero_optimization"\s*:'),
     ("a sweep", (), "testbed sweep FILE", _key("grid", "variants", "seeds")),
+    ("a list of servers", ("servers",), "--servers FILE", r'(?:^|[{,])[ \t]*"?login"?[ \t]*:'),
     ("a topology", ("topo",), "--topo FILE", _key("links", "generator") + r"|\A\d+(?: \d+){4} \w+ *$"),
     ("a model", ("model",), "--model FILE", _key("hidden_size") + r'|"model_type"\s*:'),
     ("an AICB workload", ("model",), "--model FILE", r"^comm_type\b|model_parallel_NPU_group:"),

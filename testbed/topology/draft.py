@@ -56,6 +56,8 @@ class SwitchDraft:
     cpu_port: int | None = None
     shared_buffer_bytes: int | None = None
     alpha: float | None = None
+    p4runtime: str | None = None
+    device_id: int | None = None
 
 
 @dataclass
@@ -145,9 +147,7 @@ class Draft:
         edge = self.edges()
         tiers = self._tiers(edge)
         switches = tuple(
-            Switch(
-                node, number, tiers[node], s.program, s.entries, s.cpu_port, s.shared_buffer_bytes, s.alpha
-            )
+            Switch(node, number, tiers[node], **_without(vars(s), "place", "subnet"))
             for number, (node, s) in enumerate(self.switches.items(), 1)
         )
         return Topology(name, self._addressed_hosts(edge), switches, self._numbered_links(), **details)
@@ -227,10 +227,14 @@ class Draft:
         hosts = []
         for name, host in self.hosts.items():
             ip = host.ip or next_address(edge[name][0])
-            given = {key: value for key, value in vars(host).items() if key != "place"}
+            given = _without(vars(host), "place")
             given.update(ip=ip, mac=host.mac or mac_of(ip), server=host.server or name)
             hosts.append(Host(name, **given))
         return tuple(hosts)
+
+
+def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}
 
 
 def mac_of(ip: str, prefix: str = "02:00") -> str:

@@ -48,6 +48,8 @@ class Switch:
     cpu_port: int | None = None
     shared_buffer_bytes: int | None = None  # one pool, in place of its ports' own buffers
     alpha: float | None = None  # of the pool's dynamic threshold, where it is not the usual one
+    p4runtime: str | None = None  # `host:port` of a real switch, which only a run on servers uses
+    device_id: int | None = None  # of that switch, where it is not `id`
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def _named(fields: Fields, key: str) -> list[tuple[Node, Node]]:
 
 
 def _switch(draft: Draft, name: Node, body: Node, generated: set[str], path: Path) -> None:
-    fields = body.fields(("p4", "entries", "cpu_port", *_POOL))
+    fields = body.fields(("p4", "entries", "cpu_port", "p4runtime", "device_id", *_POOL))
     switch = (
         draft.switches.get(draft.spellings[name.text().lower()]) if name.text().lower() in generated else None
     )
@@ -110,6 +110,8 @@ def _switch(draft: Draft, name: Node, body: Node, generated: set[str], path: Pat
         files = fields["entries"].items() if fields["entries"].is_list else [fields["entries"]]
         switch.entries = tuple(values.existing(file, path) for file in files)
     switch.cpu_port = fields.get("cpu_port", units.integer(1, MAX_PORT), None)
+    switch.p4runtime = fields.get("p4runtime", values.endpoint, None)
+    switch.device_id = fields.get("device_id", units.integer(0, 2**63 - 1), None)
     _pool(switch, fields)
 
 

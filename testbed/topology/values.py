@@ -14,6 +14,7 @@ from testbed.base.reading import Node
 MIN_RATE_BPS, MAX_RATE_BPS = 10e3, 1e15
 MIN_BUFFER_BYTES, MAX_BUFFER_BYTES = 4096, 2**30
 MAX_DELAY_S = 10.0
+P4RUNTIME_PORT = 9559
 
 
 def rate(text: str) -> float:
@@ -66,6 +67,14 @@ def address(text: str) -> tuple[str, int | None]:
     if interface.ip.is_multicast or interface.ip.is_loopback or interface.ip.is_unspecified:
         raise InputError(f"{quote(text)} cannot be a host's address. Use one such as 10.0.1.1.")
     return str(interface.ip), interface.network.prefixlen if "/" in text else None
+
+
+def endpoint(text: str) -> str:
+    """Where a switch listens for P4Runtime. Without a port, at the one that IANA gives it."""
+    found = re.fullmatch(r"(\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?", text, re.ASCII)
+    if not found or not 0 < int(found[2] or P4RUNTIME_PORT) < 2**16:
+        raise InputError(f"{quote(text)} is not a host and a port, such as switch1:{P4RUNTIME_PORT}.")
+    return f"{found[1]}:{found[2] or P4RUNTIME_PORT}"
 
 
 def mac(text: str) -> str:
