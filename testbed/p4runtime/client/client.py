@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import grpc
+from google.protobuf import text_format
 from google.rpc import code_pb2, status_pb2
 from p4.v1 import p4runtime_pb2
 
@@ -26,6 +27,7 @@ class Client(ABC):
         self.name = name
         self.stub = stub
         self.device_id = device_id
+        self.read_deadline_s = DEADLINE_S
         self.election_id = 0  # of the open stream. With no stream, a switch takes writes that carry none.
 
     @abstractmethod
@@ -55,6 +57,21 @@ class Client(ABC):
         except grpc.RpcError as error:
             raise self.failure(f"load {program.name}", error) from None
 
+    def p4info_text(self) -> str:
+        """That of the program which the switch runs now."""
+        request = p4runtime_pb2.GetForwardingPipelineConfigRequest(device_id=self.device_id)
+        request.response_type = request.P4INFO_AND_COOKIE
+        advice = "Check its device_id in the topology, and give it a program, as --write-switches does."
+        try:
+            config = self.stub.GetForwardingPipelineConfig(request, timeout=self.read_deadline_s).config
+        except grpc.RpcError as error:
+            raise RunError(
+                f"{self.failure(f'name the program of device {self.device_id}', error)}\n{advice}"
+            ) from None
+        if not config.p4info.ByteSize():
+            raise RunError(f"{self.name} has no program on device {self.device_id}. {advice}")
+        return str(text_format.MessageToString(config.p4info))
+
     def write(self, updates: Sequence[Message], places: Sequence[str] = ()) -> None:
         """Apply `p4.v1.Update`s in order. `places` says where each came from, for the error message."""
         for start in range(0, len(updates), _BATCH):
@@ -72,7 +89,8 @@ class Client(ABC):
         """The `p4.v1.Entity`s that match these."""
         request = p4runtime_pb2.ReadRequest(device_id=self.device_id, entities=entities)
         try:
-            return [each for reply in self.stub.Read(request, timeout=DEADLINE_S) for each in reply.entities]
+            replies = self.stub.Read(request, timeout=self.read_deadline_s)
+            return [each for reply in replies for each in reply.entities]
         except grpc.RpcError as error:
             raise self.failure("answer a read", error) from None
 

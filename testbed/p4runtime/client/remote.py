@@ -27,9 +27,17 @@ _CHANNEL_OPTIONS = (
 )
 
 
-def connect(name: str, address: str, device_id: int, timeout_s: float = 10.0) -> Client:
-    """Become the primary controller of the switch at `host:port`, waiting for it to listen."""
-    return _RemoteClient(name, address, device_id, timeout_s)
+def connect(name: str, address: str, device_id: int, timeout_s: float = 10.0, primary: bool = True) -> Client:
+    """Wait for the switch at `host:port`, and become its primary controller; or else only one that reads."""
+    client = _RemoteClient(name, address, device_id)
+    try:
+        (client.arbitrate if primary else client.wait)(timeout_s)
+    except BaseException as error:
+        client.close()
+        if isinstance(error, queue.Empty | grpc.FutureTimeoutError):
+            raise RunError(f"{name} did not answer P4Runtime at {address} in {timeout_s:g} s.") from None
+        raise
+    return client
 
 
 class _Session(P4RuntimeClient):
@@ -60,27 +68,28 @@ class _Session(P4RuntimeClient):
 
 
 class _RemoteClient(Client):
-    def __init__(self, name: str, address: str, device_id: int, timeout_s: float) -> None:
+    def __init__(self, name: str, address: str, device_id: int) -> None:
         self._session = _Session(device_id, address)
         super().__init__(name, self._session.stub, device_id)
         self._read_raw = self._session.channel.unary_stream("/p4.v1.P4Runtime/Read")
+
+    def wait(self, timeout_s: float) -> None:
+        """Reads need no arbitration, and a stream that has sent none is no controller's."""
+        grpc.channel_ready_future(self._session.channel).result(timeout_s)
+
+    def arbitrate(self, timeout_s: float) -> None:
         self.election_id = ELECTION_ID
         request = p4runtime_pb2.StreamMessageRequest()
-        request.arbitration.device_id = device_id
+        request.arbitration.device_id = self.device_id
         request.arbitration.election_id.low = ELECTION_ID
         self.send(request)
-        try:
-            reply = self._session.incoming.get(timeout=timeout_s)
-        except queue.Empty:
-            self.close()
-            raise RunError(f"{name} did not answer P4Runtime at {address} in {timeout_s:g} s.") from None
+        reply = self._session.incoming.get(timeout=timeout_s)
         if not reply.HasField("arbitration") or reply.arbitration.status.code != code_pb2.OK:
             reason = reply.arbitration.status.message or self._session.stream.details()
-            self.close()
-            raise RunError(f"{name} did not take the testbed as its primary controller: {reason}")
+            raise RunError(f"{self.name} did not take the testbed as its primary controller: {reason}")
 
     def start_read(self, query: CellQuery) -> Callable[[], RawCells]:
-        replies = self._read_raw(query.request(self.device_id), timeout=DEADLINE_S)
+        replies = self._read_raw(query.request(self.device_id), timeout=self.read_deadline_s)
 
         def wait() -> bytes:
             try:
