@@ -55,9 +55,15 @@ def check_times(summary: Json) -> list[Finding]:
 
 
 def check_rates(carried: Traffic, switch: str) -> list[Finding]:
-    """BMv2 gives each of a port's queues the whole rate, so data in several of them overruns the link."""
-    if switch != "bmv2" or not (ports := carried.overrun):
+    """BMv2 gives each of a port's queues the whole rate, so data in several of them overruns the link.
+
+    A real switch's ports are not slowed down with the servers, so several senders overrun one.
+    """
+    if switch == "embedded" or not (ports := carried.overrun):
         return []
+    if switch == "outside":
+        reason = f"Port {ports[0].number} of {ports[0].node} sent faster than this run's rate for its link."
+        return [Finding("degraded", reason, "Limit the switch's ports to that rate, or use --slowdown 1.")]
     reason = f"Port {ports[0].number} of {ports[0].node} sent faster than its link can, as BMv2 lets it."
     return [Finding("degraded", reason, "Keep data in one priority queue, or use --switch embedded.")]
 

@@ -1,0 +1,1 @@
+"""A job on real servers and switches. `remote` is what runs on each server."""

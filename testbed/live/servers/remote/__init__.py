@@ -1,0 +1,1 @@
+"""The agent on a server, which a launcher starts."""
