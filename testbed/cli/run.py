@@ -37,7 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Run, and print the summary."""
     out = Path(os.path.expanduser(args.out)) if args.out else None
-    setup = session.start(arguments.settings_from(args), out)
+    settings = arguments.settings_from(args)
+    if settings.run.on_servers:
+        from testbed.live.servers.survey import notice  # with gRPC, 0.2 s
+
+        print(notice(settings.run), flush=True)
+    setup = session.start(settings, out)
     print("\n".join(_opening(setup)), flush=True)
     kept = f"Its partial results are in {setup.folder}"
     try:
@@ -84,9 +89,12 @@ def _opening(setup: Experiment) -> Iterator[str]:
     else:
         way = "real BMv2" if setup.switch == "bmv2" else "the embedded switch"
         way += " (BMv2 is not installed)" if options.switch == "auto" and setup.switch != "bmv2" else ""
+        way = "real servers" if setup.survey else way
         expected_s = scale.emulated_s(setup.plan.run_s)
     yield f"Running {setup.settings.originals().workload.model} on {setup.topology.name} with {way}."
-    yield from (program.origin for program in setup.programs.distinct)
+    if not setup.survey or options.write_switches:
+        yield from (program.origin for program in setup.programs.distinct)
+    yield from setup.survey.announcement(setup) if setup.survey else ()
     if twin.is_wanted(setup):
         yield (
             f"This run can have no twin at true size: {obstacle}."

@@ -19,13 +19,13 @@ from testbed.cli.run import progress_bar, show_first_drop
 from testbed.driver.setup import Progress
 from testbed.experiment import session
 from testbed.experiment.prepare import Experiment, prepare
-from testbed.live import launch as live_launch
 from testbed.live.bringup import blueprint_of, bring_up
+from testbed.live.emulation import run_job
 from testbed.live.fabric import sandbox
 from testbed.live.fabric.init import Outside
 from testbed.live.fabric.switches import FIRST_GRPC_PORT
 from testbed.live.shell import Prompt
-from testbed.live.supervisor import run_job
+from testbed.live.supervisor import follower
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
     settings = arguments.settings_from(args)
     if settings.run.clock == "virtual":
         raise InputError("the shell is Mininet's, so it needs the wall clock. Leave out --clock virtual.")
+    if settings.run.servers:
+        raise InputError("the shell is Mininet's. Leave out --servers.")
     out = Path(os.path.expanduser(args.out)) if args.out else None
     setup = prepare(settings, session.RUNS)
     ports = range(FIRST_GRPC_PORT, FIRST_GRPC_PORT + len(setup.topology.switches))
@@ -60,7 +62,7 @@ def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
 
         def on_this_fabric(claimed: Experiment, progress: Progress) -> None:
             with ExitStack() as stack:
-                run_job(fabric, claimed, live_launch.follower(claimed, progress, stack), lasting=True)
+                run_job(fabric, claimed, follower(claimed, progress, stack), lasting=True)
 
         def run_workload() -> None:
             claimed = session.claim(setup, next(folders))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,6 +48,13 @@ def _some_time(text: str) -> float:
     return time_s
 
 
+def _command(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(map(os.path.expanduser, shlex.split(text)))
+    except ValueError as error:
+        raise InputError(f"{quote(text)} is not a command: {str(error).lower()}.") from None
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """Where and how an experiment runs."""
@@ -68,6 +76,14 @@ class RunOptions:
     pcap: tuple[str, ...] = option((), str, "capture a link, or all", metavar="LINK", repeat=True)
     hook_limit: float = option(10.0, _some_time, "how long one call of your Python may take", metavar="TIME")
     watch: bool = option(False, parse_bool, "show live link load and queues")
+    servers: str | None = option(None, str, "real machines in place of Mininet's", metavar="FILE", path=True)
+    launcher: tuple[str, ...] = option(("ssh",), _command, "what starts an agent: ssh", metavar="COMMAND")
+    write_switches: bool = option(False, parse_bool, "with --servers, replace switches' programs and entries")
+
+    @property
+    def on_servers(self) -> bool:
+        """In virtual time, --servers gives only the hosts' addresses."""
+        return bool(self.servers) and self.clock == "wall"
 
 
 @dataclass(frozen=True)
@@ -76,7 +92,7 @@ class Setup:
 
     options: RunOptions
     transport: TransportOptions
-    switch: str  # "bmv2" or "embedded"
+    switch: str  # "bmv2", "embedded", or with --servers "outside"
     topology: Topology
     programs: Programs
     plan: Plan

@@ -21,6 +21,10 @@ def in_run(settings: Settings, job: Job) -> Iterator[Note]:
     yield from _unless(
         repairs and settings.faults.repair, "a down or flap fault that is repaired", settings, "detect_delay"
     )
+    yield from _unless(run.on_servers, "the wall clock", settings, "servers")
+    yield from _unless(bool(run.servers), "--servers", settings, "launcher", "write_switches")
+    for_switches = "p4", "entries", "controller", "ecn_min", "ecn_max", "ecn_probability", "flowlet_gap"
+    yield from _unless(not run.on_servers or run.write_switches, "--write-switches", settings, *for_switches)
     yield from _in_storage(settings)
     if "slow" in kinds and all(step.duration_s <= step.fixed_s for step in job.steps):
         yield warning("a slow fault has no effect here. It needs a workload that computes.")

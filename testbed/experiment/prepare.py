@@ -6,6 +6,7 @@ import importlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from testbed import topology
 from testbed.base import inputs, reading
@@ -25,8 +26,12 @@ from testbed.plan.lower.lowering import lower
 from testbed.plan.planning import Plan
 from testbed.runfolder.run import Run
 from testbed.runner.faults.resolve import resolve
+from testbed.runner.faults.spec import parse_fault
 from testbed.scaling import TRUE_SIZE
-from testbed.topology import Topology, names
+from testbed.topology import Topology, names, servers
+
+if TYPE_CHECKING:
+    from testbed.live.servers.survey import Survey
 
 DEFAULT_TOPOLOGY = "leafspine"
 
@@ -36,17 +41,20 @@ class Experiment(Setup):
     """A set-up, with the settings that it came from."""
 
     settings: Settings
+    survey: Survey | None = None  # of real servers
 
 
 def driver_of(run: RunOptions) -> ModuleType:
     """`live.launch` or `virtual.launch`. Mininet and gRPC would add 0.2 s to every run in virtual time."""
-    return importlib.import_module(f"testbed.{'live' if run.clock == 'wall' else 'virtual'}.launch")
+    package = "live.servers" if run.on_servers else "live" if run.clock == "wall" else "virtual"
+    return importlib.import_module(f"testbed.{package}.launch")
 
 
 def load_topology(settings: Settings) -> Topology:
     """The fabric that a run of these settings has."""
     with inputs.recording(inputs.active() or settings.record()):
-        return topology.load(settings.run.topo or DEFAULT_TOPOLOGY)
+        fabric, file = topology.load(settings.run.topo or DEFAULT_TOPOLOGY), settings.run.servers
+        return servers.addressed(fabric, servers.read(file, fabric)) if file else fabric
 
 
 def fabric_to_plan(settings: Settings) -> Topology | None:
@@ -100,7 +108,11 @@ def read(settings: Settings, record: inputs.Record) -> tuple[Plan, Programs]:
         settings.transport.check(settings.run.clock)
         planned = _plan(settings, load_topology(settings))
         transport = settings.transport
-        programs = load_programs(settings.program, planned.topology, transport.algorithm, transport.transport)
+        options = settings.program
+        if settings.run.on_servers and not settings.run.write_switches:  # the switches' own programs have it
+            options = replace(options, telemetry=())
+        programs = load_programs(options, planned.topology, transport.algorithm, transport.transport)
+        programs = replace(programs, options=settings.program)
         return _routed(settings, planned, programs), programs
 
 
@@ -133,16 +145,24 @@ def _beyond_bmv2(settings: Settings, fabric: Topology) -> list[Note]:
     return [Note(f"This runs on the embedded switch: {reason}.")] if is_chosen else []
 
 
+def _survey(settings: Settings, planned: Plan, programs: Programs) -> Survey:
+    from testbed.live.servers import survey  # see driver_of
+
+    faults = *map(parse_fault, planned.topology.faults), *settings.faults.fault
+    survey.check(settings.run, settings.transport, faults)
+    return survey.take(settings.run, planned, programs)
+
+
 def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) -> Experiment:
     """Read, plan, compile and scale, by default for the clock's driver. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
-    driver = driver or driver_of(run)
+    on_servers, driver = run.on_servers and not driver, driver or driver_of(run)
     if run.twin and settings.transport.transport == "tcp":
         raise InputError("a twin runs in virtual time, which has no TCP. Leave out --twin, or TCP.")
     planned, programs = read(settings, record)
     fabric = planned.topology
-    beyond_bmv2 = _beyond_bmv2(settings, fabric)
-    switch = driver.choose_switch("embedded" if beyond_bmv2 else run.switch)
+    notes = [] if on_servers else _beyond_bmv2(settings, fabric)
+    switch = "outside" if on_servers else driver.choose_switch("embedded" if notes else run.switch)
     frame_bytes = planned.wire.frame_bytes
     pools.make(fabric, TRUE_SIZE.links(fabric, frame_bytes), frame_bytes, settings.transport.pfc)
     if not planned.run_s:
@@ -152,11 +172,24 @@ def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) 
             names.links(fabric, link)
     for each in programs.distinct if switch == "embedded" else ():
         cgen.parse(each.json, each.name)
-    scale = driver.choose_scale(run, planned, switch, programs)
+    with inputs.recording(record):
+        survey = _survey(settings, planned, programs) if on_servers else None
+    scale = survey.scale if survey else driver.choose_scale(run, planned, switch, programs)
     job = lower(planned, scale)
     faults = resolve(settings.faults, fabric, job, planned.run_s)
     with inputs.recording(record):
-        job = replace(job, notes=(*job.notes, *beyond_bmv2, *idle_settings.in_run(settings, job)))
+        job = replace(job, notes=(*job.notes, *notes, *idle_settings.in_run(settings, job)))
     return Experiment(
-        run, settings.transport, switch, fabric, programs, planned, job, faults, folder, record, settings
+        run,
+        settings.transport,
+        switch,
+        fabric,
+        programs,
+        planned,
+        job,
+        faults,
+        folder,
+        record,
+        settings,
+        survey,
     )

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from testbed import report
@@ -55,7 +56,8 @@ def execute(
     no_twin: str | None = None,
 ) -> Run:
     """Run, sum up and write the report. However it ends, the folder is left readable."""
-    run = run or driver_of(setup.options).run
+    driver = driver_of(setup.options)
+    run = run or (partial(driver.run, setup.survey) if setup.survey else driver.run)
     started_s = time.monotonic()
     job = begin(setup, (no_twin or twin.obstacle(setup)) if twin.is_wanted(setup) else None)
     try:

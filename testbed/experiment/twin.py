@@ -19,6 +19,8 @@ def asks_about_queues(setup: Experiment) -> bool:
 
 def obstacle(setup: Experiment) -> str | None:
     """Why a run that should have a twin can have none."""
+    if setup.survey:
+        return "virtual time does not know the lab's switches"
     if setup.settings.transport.transport == "tcp":
         return "TCP does not run in virtual time"
     try:

@@ -56,7 +56,7 @@ def load_programs(
             warning("no program here trims, so UET learns of full queues only by timeouts. See uet.p4.")
         )
 
-    watched = _watched(options.telemetry, distinct)
+    watched = find_watched(options.telemetry, distinct)
     files = _entry_files(options.entries, topology)
     read = lru_cache(maxsize=4)(_read_entries)  # switches often share their files
     switches = {}
@@ -188,7 +188,8 @@ def _check_thresholds(options: ProgramOptions, topology: Topology) -> None:
                 raise InputError("--ecn-min is above --ecn-max. Swap them.")
 
 
-def _watched(names: Iterable[str], programs: list[Program]) -> Mapping[Path, tuple[Watched, ...]]:
+def find_watched(names: Iterable[str], programs: list[Program]) -> Mapping[Path, tuple[Watched, ...]]:
+    """What --telemetry names in each program, by its `json_path`."""
     found: dict[Path, dict[Watched, None]] = {program.json_path: {} for program in programs}
     for name in (part.strip() for listed in names for part in listed.split(",")):
         matches = {program.json_path: list(_matching(program.info, name)) for program in programs}

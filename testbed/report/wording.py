@@ -67,7 +67,7 @@ def direction(link: Json) -> str:
 
 def switch(summary: Json) -> str:
     """The switch that a run had."""
-    return "BMv2" if summary["switch"] == "bmv2" else "the embedded switch"
+    return {"bmv2": "BMv2", "outside": "outside switches"}.get(summary["switch"], "the embedded switch")
 
 
 def switch_and_clock(summary: Json) -> str:

@@ -162,6 +162,8 @@ def ports(run: Run, carried: traffic.Traffic, axis: TimeAxis) -> Iterator[Block]
         names = [f"{port.node}:{port.number} → {port.peer}" for port in carried.ports]
     if run.summary["port_source"] == "interfaces":
         yield "The P4 program has no port counters, so these figures come from the switches' interfaces."
+    if run.summary["port_source"] == "hosts":
+        yield "Where a switch gave no counters, only the ports that face a server have figures: the server's."
     yield f"Drag across a chart to zoom them all. Each value covers {show(width_s)} of real time."
 
     rates_gbps = carried.load * carried.rates_bps[:, None] / 1e9
