@@ -14,7 +14,14 @@ from testbed.base.reading import Fields, Node
 from testbed.topology import values
 from testbed.topology.draft import MAX_PORT, Cable, Draft, HostDraft, SwitchDraft, mac_of
 from testbed.topology.graph import Topology
-from testbed.topology.tutorials import DEFAULT_CABLE, DEFAULT_RATE_NOTE, FRAME_BYTES, name_of, nodes_of
+from testbed.topology.tutorials import (
+    DEFAULT_CABLE,
+    DEFAULT_RATE_NOTE,
+    FRAME_BYTES,
+    name_of,
+    natural,
+    nodes_of,
+)
 
 _CABLE = ("bw", "delay", "loss", "max_queue_size", "queue_length")
 _LINK = (*_CABLE, "port1", "port2", "addr1", "addr2", "params1", "params2")
@@ -51,7 +58,7 @@ def read(root: Node, path: Path) -> Topology:
         defaults |= extra_keys.fields(fields["default"], _LINK, draft.notes, _HARMLESS).found
     items = fields["links"].items()
     if not is_old:  # ports are then numbered in the order of the links' names, not of the file
-        items.sort(key=lambda link: _natural(end.text() for end in link.items()[:2]))
+        items.sort(key=lambda link: natural(end.text() for end in link.items()[:2]))
     links = [_link(draft, item, defaults) for item in items]
     for switch, given in switches.items():
         if given.get("cpu_port", units.parse_bool, is_old and top.get("cpu_port", units.parse_bool, False)):
@@ -89,11 +96,6 @@ def _left_out(top: Fields) -> list[Note]:
     return notes
 
 
-def _natural(names: Iterable[str]) -> list[str]:
-    """Mininet's order, in which `s2` comes before `s10`."""
-    return [re.sub("[0-9]+", lambda number: number[0].zfill(9), name) for name in names]
-
-
 def _program(fields: Fields, path: Path) -> str | None:
     name = next((fields[key].text() for key in ("p4_src", "program") if key in fields), None)
     return name and str(values.locate(name, path) or path.absolute().parent / name)
@@ -106,9 +108,9 @@ def _switch(name: Node, fields: Fields, path: Path) -> SwitchDraft:
 
 def _cpu_port(draft: Draft, switch: str, is_last: bool) -> int:
     """The CPU port is one more link, to a bridge. Programs and commands name it by the number it gets."""
-    bridge = _natural((switch, _CPU_BRIDGE))
+    bridge = natural((switch, _CPU_BRIDGE))
     ports = [
-        (link.ports[link.ends.index(switch)], is_last or _natural(link.ends) < bridge)
+        (link.ports[link.ends.index(switch)], is_last or natural(link.ends) < bridge)
         for link in draft.links
         if switch in link.ends
     ]
@@ -180,7 +182,7 @@ def _device_ids(switches: Mapping[str, Fields]) -> dict[str, int]:
     given = {name: own.get("device_id", units.integer(0), None) for name, own in switches.items()}
     used = set(given.values())
     free = (number for number in itertools.count(1) if number not in used)
-    in_order = sorted(given.items(), key=lambda pair: _natural(pair[:1]))
+    in_order = sorted(given.items(), key=lambda pair: natural(pair[:1]))
     return {name: next(free) if number is None else number for name, number in in_order}
 
 

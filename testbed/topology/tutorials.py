@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,24 @@ def read(data: dict[str, Any], path: Path) -> Topology:
         draft.add_host(name.text(), _host(name, body, draft.notes))
     rated = [_link(draft, item) for item in fields["links"].items()]
     draft.notes += [] if all(rated) else [DEFAULT_RATE_NOTE]
-    return draft.finish(name_of(path), rates_are_emulated=True, notes=tuple(draft.notes))
+    return _as_their_scripts_expect(
+        draft.finish(name_of(path), rates_are_emulated=True, notes=tuple(draft.notes))
+    )
+
+
+def _as_their_scripts_expect(topology: Topology) -> Topology:
+    """Devices count from 0 in the order of their names, and a host's interface is `eth0`."""
+    order = sorted(topology.switch, key=lambda name: natural([name]))
+    return replace(
+        topology,
+        switches=tuple(replace(each, own_device_id=order.index(each.name)) for each in topology.switches),
+        hosts=tuple(replace(host, has_plain_interfaces=True) for host in topology.hosts),
+    )
+
+
+def natural(names: Iterable[str]) -> list[str]:
+    """Mininet's order, in which `s2` comes before `s10`."""
+    return [re.sub("[0-9]+", lambda number: number[0].zfill(9), name) for name in names]
 
 
 def name_of(path: Path) -> str:

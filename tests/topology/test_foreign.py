@@ -184,3 +184,11 @@ def test_what_a_p4app_asks_for_in_vain_gets_a_note(tmp_path):
     given = PAIR | {"default": {"bw": 1, "jitter": "1ms", "auto_arp_tables": False}}
     flags, jitter = map(str, loaded(tmp_path, "p4app.json", compiler_module=compiler, topology=given).notes)
     assert "flags are not given to the compiler" in flags and '"jitter" is ignored' in jitter
+
+
+def test_a_tutorials_devices_count_from_zero_in_mininets_order(tmp_path):
+    links = [["h1", "s10-p1"], ["s10-p2", "s2-p2"], ["h2", "s2-p1"]]
+    fabric = loaded(tmp_path, "topology.json", hosts=["h1", "h2"], switches=["s10", "s2"], links=links)
+    assert {switch.name: switch.device_id for switch in fabric.switches} == {"s2": 0, "s10": 1}
+    assert all(host.has_plain_interfaces for host in fabric.hosts)
+    assert [switch.device_id for switch in topology.load("dumbbell").switches] == [1, 2]

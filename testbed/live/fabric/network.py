@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from ipaddress import IPv4Network
 
 from testbed.base.errors import RunError, quote
 from testbed.base.notes import Note
@@ -59,6 +60,8 @@ class Network:
         self._home = os.open("/proc/self/ns/net", os.O_RDONLY)
         self.namespaces = {host.name: linux.new_network() for host in topology.hosts}
         self._least_timeout_ms: dict[str, int] = {}
+        self._neighbours = neighbours
+        self._gateways: dict[str, str] = {}
         self._add_nodes()
         self._wire(link for link in topology.links if wire_trunks or self.host_of(link))
         for host in topology.hosts:
@@ -133,6 +136,21 @@ class Network:
             self._batch("ip", lines, host)
         return hosts
 
+    def forget_peers(self) -> None:
+        """Leave hosts with what the topology gives them: ARP finds their subnet, and a gateway the rest."""
+        for host in self.topology.hosts:
+            lines = [
+                f"neighbour delete {ip} dev {self.interfaces[host.name, port]}"
+                for port in self.topology.ports[host.name]
+                for ip in self._neighbours[host.name]
+                if ip != host.gateway_ip
+            ]
+            if host.gateway_ip:
+                self._gateways[host.name] = host.gateway_ip
+            subnet = IPv4Network((host.ip, host.prefix_length), strict=False)
+            lines += [self._route(host.name, each, [0]) for each in (str(subnet), "default")]
+            self._batch("ip", lines, host.name)
+
     def set_passing(self, link: Link, passing: bool) -> None:
         """Have both ends of a wired link discard what they send, or stop that. Shape a host again afterwards.
 
@@ -145,9 +163,12 @@ class Network:
 
     def _route(self, host: str, destination: str, ports: Sequence[int]) -> str:
         hops = " ".join(f"{'nexthop ' * (len(ports) > 1)}dev {self.interfaces[host, port]}" for port in ports)
+        if destination == "default" and host in self._gateways:
+            hops += f" via {self._gateways[host]} onlink"
         # The route's MTU is smaller than the interface's, which leaves the headroom free.
         limits = f"mtu {self.packet_bytes} rto_min {self._least_timeout_ms.get(host, 200)}ms"
-        return f"route replace {destination} {limits} {hops}"
+        # Without a source in the route, scapy sends from 0.0.0.0.
+        return f"route replace {destination} src {self.topology.host[host].ip} {limits} {hops}"
 
     def _data_class(self, link: Link, rate_bps: float) -> str:
         # A full bucket loses the time by which a timer is late, so it holds half a packet or 2 ms.
@@ -249,13 +270,13 @@ class Network:
 
 
 def _name_interfaces(topology: Topology) -> dict[tuple[str, int], str]:
-    """Mininet's `h1-eth0` where the name fits; `eth0` where a host's commands use it, as in the tutorials."""
+    """Mininet's `h1-eth0` where it fits, or the tutorials' `eth0`. A host's commands may name either."""
     names = {}
     for index, (node, ports) in enumerate(topology.ports.items()):
-        commands = topology.host[node].commands if node in topology.host else ()
+        host = topology.host.get(node)
+        words = " ".join(host.commands).split() if host else []
+        is_plain = host and ("eth0" in words or (host.has_plain_interfaces and f"{node}-eth0" not in words))
         for port in ports:
-            name = f"{node}-eth{port}"
-            if any("eth0" in command.split() for command in commands):
-                name = f"eth{port}"
+            name = f"eth{port}" if is_plain else f"{node}-eth{port}"
             names[node, port] = name if len(name) <= _LONGEST_INTERFACE_NAME else f"_{index}-eth{port}"
     return names

@@ -59,7 +59,7 @@ class Fleet:
         waiting: dict[str, list[bytes]] = {name: [] for name in ports}
         cpus = {name: _CpuPort(self.network, name, port, waiting) for name, port in ports.items()}
         self.devices = {
-            switch.name: Device(switch.id, self.switches[switch.name], clock, cpus.get(switch.name))
+            switch.name: Device(switch.device_id, self.switches[switch.name], clock, cpus.get(switch.name))
             for switch in topology.switches
         }
 
