@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import platform
+import shutil
 from collections.abc import Callable
 
 from testbed.base import locations, terminal
@@ -13,6 +14,7 @@ from testbed.base.version import VERSION
 from testbed.engine.core import binding
 from testbed.live import launch
 from testbed.live.fabric import bmv2, sandbox
+from testbed.live.shell import TOOLS
 from testbed.p4.frontend import p4c
 
 
@@ -39,6 +41,15 @@ def _bmv2() -> str:
     return f"{bmv2.version()}, with Thrift"
 
 
+def _tools() -> str:
+    missing = [
+        package for tool, package in TOOLS.items() if not shutil.which(tool, path=sandbox.search_path())
+    ]
+    if missing:
+        raise InputError(f"only the shell's hosts use them: sudo apt-get install {' '.join(missing)}")
+    return ", ".join(TOOLS)
+
+
 def _p4c() -> str:
     if command := p4c.command():
         return command
@@ -51,6 +62,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "Mininet": _mininet,
     "BMv2": _bmv2,
     "p4c": _p4c,
+    "host tools": _tools,
 }
 _WAYS = {
     "--clock virtual": ("cache", "C compiler"),
