@@ -27,7 +27,18 @@ from testbed.base.errors import InputError, RunError, quote
 
 SOURCES = Path(__file__).resolve().parent.parent
 
-_FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-pthread", "-Wall", "-Wextra", "-fno-strict-aliasing")
+_FLAGS: tuple[str, ...] = (
+    "-std=gnu11",
+    "-shared",
+    "-fPIC",
+    "-pipe",
+    "-pthread",
+    "-Wall",
+    "-Wextra",
+    "-fno-strict-aliasing",
+)
+# So that arm64 gives x86-64's results: it would fuse a multiply and an add, and its `char` has no sign.
+_FLAGS += ("-ffp-contract=off", "-fsigned-char")
 _FAST: tuple[str, ...] = ("-O2", "-fno-plt", "-fno-semantic-interposition")
 _FAST += ("-mprfchw",) * (platform.machine() == "x86_64")  # prefetches a packet from another core for writing
 _SANITIZED = ("-O0", "-g", "-Werror", "-fno-sanitize-recover=all")
