@@ -46,5 +46,6 @@ bench: setup
 	.venv/bin/python -m benchmarks.speed $(ARGS)
 
 clean:
-	rm -rf .venv build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	if mountpoint -q .venv; then find .venv -mindepth 1 -delete; else rm -rf .venv; fi
+	rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find benchmarks examples labs testbed tests -name __pycache__ -prune -exec rm -rf {} +

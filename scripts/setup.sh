@@ -24,14 +24,12 @@ install_packages() {
         install -y --no-install-recommends "$@" >/dev/null
 }
 
-# A VirtualBox shared folder has no symbolic links, which an environment needs. It then lives in the cache,
-# and .venv/bin holds scripts that call it.
-mkdir -p .venv
+[ "$(uname -s)" = Linux ] || fail "the testbed needs Linux. Use its container, its VM or WSL2: see docs/install.md."
+
 environment=$PWD/.venv
-if ln -s . ".venv/link.$$" 2>/dev/null; then
-    rm ".venv/link.$$"
-else
-    environment=${XDG_CACHE_HOME:-$HOME/.cache}/testbed/venv-$(pwd | cksum | cut -d ' ' -f 1)
+# In the VM, a folder of its own is mounted here. Without it we would replace the host's environment.
+if findmnt --fstab --mountpoint "$environment" >/dev/null 2>&1 && ! mountpoint -q "$environment"; then
+    fail "this machine's own environment is not mounted. Run: mkdir -p $environment && sudo mount $environment"
 fi
 wanted="$(cat pyproject.toml requirements.lock | cksum) $PWD"
 stamp=$environment/installed-${extra:-base}
@@ -48,6 +46,7 @@ ready || "$python" -c 'import ensurepip' 2>/dev/null || set -- "$@" python3-venv
 has gcc || has cc || has clang || set -- "$@" gcc
 [ -e /usr/include/stdio.h ] || set -- "$@" libc6-dev
 has tc || set -- "$@" iproute2
+has ping || set -- "$@" iputils-ping
 if [ $# -gt 0 ] && ! install_packages "$@"; then
     say "could not install: $*. As root, run: apt-get install $*"
 fi
@@ -57,7 +56,8 @@ if ! ready; then
         fail "the testbed needs Python 3.10 or later. Name one: make setup PYTHON=python3.12"
     if ! "$environment/bin/python" -m pip --version >/dev/null 2>&1; then
         say "making a Python environment in $environment"
-        "$python" -m venv --clear "$environment" || fail "Python cannot make an environment. Install python3-venv."
+        "$python" -m venv --clear "$environment" ||
+            fail "Python cannot make an environment. It needs python3-venv, and a folder with symbolic links."
     fi
     say "installing the testbed and its Python packages${extra:+, with the $extra tools}"
     "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --constraint requirements.lock \
@@ -65,13 +65,4 @@ if ! ready; then
     "$environment/bin/python" -m compileall -q testbed # as pip does for an ordinary install
     echo "$wanted" >"$environment/installed-base"
     echo "$wanted" >"$stamp"
-fi
-
-if [ "$environment" != "$PWD/.venv" ]; then
-    mkdir -p .venv/bin
-    for program in testbed python ruff mypy lint-imports clang-format; do
-        path=$(printf %s "$environment/bin/$program" | sed "s/'/'\\\\''/g")
-        printf '#!/bin/sh\nexec '\''%s'\'' "$@"\n' "$path" >".venv/bin/$program"
-        chmod +x ".venv/bin/$program"
-    done
 fi

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prepares Ubuntu 22.04 or 24.04 for the testbed: system packages, p4lang's BMv2 and p4c, and the checkout's
+# Prepares Ubuntu or Debian for the testbed: system packages, on Ubuntu p4lang's BMv2 and p4c, and the checkout's
 # Python environment. It is safe to run again.
 # usage: sudo vagrant/provision.sh [CHECKOUT]    P4LANG_REPOSITORIES lists other package repositories to try.
 set -euo pipefail
@@ -7,10 +7,12 @@ set -euo pipefail
 checkout=$(realpath "${1:-$(dirname "$0")/..}")
 export DEBIAN_FRONTEND=noninteractive
 # shellcheck source=/dev/null
-release=$(. /etc/os-release && echo "${VERSION_ID:-}")
+read -r system release < <(. /etc/os-release && echo "$ID ${VERSION_ID:-}")
 service=https://download.opensuse.org/repositories/home:
 # p4lang publishes in two projects. We add each one that answers, and apt takes the newer packages.
-read -ra repositories <<<"${P4LANG_REPOSITORIES:-$service/p4lang/xUbuntu_$release $service/p4lang:/latest/xUbuntu_$release}"
+published=
+[[ $system != ubuntu ]] || published="$service/p4lang/xUbuntu_$release $service/p4lang:/latest/xUbuntu_$release"
+read -ra repositories <<<"${P4LANG_REPOSITORIES:-$published}"
 
 say() { echo "provision: $*"; }
 install() { apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"; }
@@ -44,9 +46,9 @@ fi
 
 say "installing system packages"
 apt-get -qq update
-install ca-certificates curl gcc git iproute2 iputils-ping libc6-dev make python3 python3-venv tcpdump
+install ca-certificates curl gcc git iperf iproute2 iputils-ping libc6-dev make python3 python3-venv tcpdump
 
-if ! has_p4; then
+if ! has_p4 && ((${#repositories[@]})); then
     say "installing BMv2 and p4c from p4lang's packages"
     install_p4 || true
 fi
@@ -56,7 +58,9 @@ runuser -u "${SUDO_USER:-root}" -- make --no-print-directory -C "$checkout" setu
 
 if has_p4; then
     say "ready. In $checkout, try: make run TOPO=leafspine MODEL=llama70b"
+elif ((${#repositories[@]})); then
+    say "WARNING: BMv2 and p4c are NOT installed: p4lang's packages for $system $release on $(uname -m) could not be had."
+    say "Runs will use the embedded switch and compiler. Run this again to retry."
 else
-    say "WARNING: BMv2 and p4c are NOT installed: p4lang's packages for release $release could not be had."
-    say "Runs will use the embedded switch and the bundled programs. Run this again to retry."
+    say "ready, with the embedded switch and compiler. BMv2 and p4c are installed only on Ubuntu."
 fi
