@@ -123,7 +123,8 @@ def bring_up(blueprint: Blueprint, switch: str) -> Iterator[LiveFabric]:
         stack.callback(switches.close)
         with blaming(switches):
             clients = {
-                s.name: remote.connect(s.name, switches.addresses[s.name], s.id) for s in topology.switches
+                s.name: remote.connect(s.name, switches.addresses[s.name], s.device_id)
+                for s in topology.switches
             }
             plane = ControlPlane(topology, blueprint.programs, clients, blueprint.queues, switches)
             stack.callback(plane.close)

@@ -55,6 +55,6 @@ def follower(setup: Setup, progress: Progress, stack: ExitStack) -> Callable[[Ti
 def _run_inside(setup: Setup, outside: Outside) -> None:
     with setup.scripting.applied(), bring_up(blueprint_of(setup), setup.switch) as fabric:
         addresses = fabric.forward_ports(outside)
-        lines = (f"{each.name} {addresses[each.name]} device {each.id}\n" for each in setup.topology.switches)
+        lines = (f"{s.name} {addresses[s.name]} device {s.device_id}\n" for s in setup.topology.switches)
         (setup.folder / "logs" / "p4runtime.txt").write_text("".join(lines))
         run_job(fabric, setup, outside.tell)

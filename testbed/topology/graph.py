@@ -34,6 +34,7 @@ class Host:
     gateway_ip: str | None = None  # as a tutorial topology names it
     gateway_mac: str | None = None
     commands: tuple[str, ...] = ()  # a tutorial topology's shell commands for this host
+    has_plain_interfaces: bool = False  # `eth0` as in the tutorials, not Mininet's `h1-eth0`
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,19 @@ class Switch:
     """A P4 switch. Its files, where a topology names them, are paths ready to open."""
 
     name: str
-    id: int  # from 1: the P4Runtime device id, and the id in in-band records
+    id: int  # from 1: the id in in-band records
     tier: int  # links to the nearest host, less one: 0 for a leaf
     program: str | None = None
     entries: tuple[str, ...] = ()
     cpu_port: int | None = None
     shared_buffer_bytes: int | None = None  # one pool, in place of its ports' own buffers
     alpha: float | None = None  # of the pool's dynamic threshold, where it is not the usual one
+    own_device_id: int | None = None  # where the file's own tool numbers the switches otherwise
+
+    @property
+    def device_id(self) -> int:
+        """What P4Runtime calls this switch."""
+        return self.id if self.own_device_id is None else self.own_device_id
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ class Bmv2Switches:
 
     def _command(self, switch: Switch) -> list[str]:
         level = "info" if switch.name in self._logging else "warn"
-        command = [PROGRAM, "--no-p4", "--device-id", str(switch.id), "--log-console", "--log-level", level]
+        command = [PROGRAM, "--no-p4", "--device-id", str(switch.device_id)]
+        command += ["--log-console", "--log-level", level]
         for port in self._topology.ports[switch.name]:
             command += ["-i", f"{port}@{self._network.interfaces[switch.name, port]}"]
         command += ["--thrift-port", str(self._thrift_ports[switch.name])]
