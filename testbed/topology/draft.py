@@ -57,7 +57,7 @@ class SwitchDraft:
     shared_buffer_bytes: int | None = None
     alpha: float | None = None
     p4runtime: str | None = None
-    device_id: int | None = None
+    own_device_id: int | None = None
 
 
 @dataclass

@@ -111,7 +111,7 @@ def _switch(draft: Draft, name: Node, body: Node, generated: set[str], path: Pat
         switch.entries = tuple(values.existing(file, path) for file in files)
     switch.cpu_port = fields.get("cpu_port", units.integer(1, MAX_PORT), None)
     switch.p4runtime = fields.get("p4runtime", values.endpoint, None)
-    switch.device_id = fields.get("device_id", units.integer(0, 2**63 - 1), None)
+    switch.own_device_id = fields.get("device_id", units.integer(0, 2**63 - 1), None)
     _pool(switch, fields)
 
 

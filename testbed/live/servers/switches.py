@@ -28,8 +28,7 @@ def control(topology: Topology, programs: Programs, queues: Queues, write: bool)
         clients = {}
         for switch in topology.switches:
             if switch.p4runtime:
-                device_id = switch.id if switch.device_id is None else switch.device_id
-                client = remote.connect(switch.name, switch.p4runtime, device_id, _ANSWER_S, write)
+                client = remote.connect(switch.name, switch.p4runtime, switch.device_id, _ANSWER_S, write)
                 client.read_deadline_s = _ANSWER_S
                 clients[switch.name] = stack.enter_context(closing(client))
         given = {name: programs.switches[name] for name in clients} if write else _found(programs, clients)
