@@ -1,24 +1,58 @@
-"""Slows one link in each of several runs, and shows locate.py the in-band records alone."""
+"""Slows a drawn link in each of several runs, and shows locate.py the in-band records alone."""
 
-import runpy
-import sys
-from pathlib import Path
+from testbed.marking.practice import main
 
-LAB = Path(__file__).resolve().parent
-sys.path.insert(0, str(LAB.parent))
-from marking import Goals, Runner, mark  # noqa: E402
-
-SLOWED = ("leaf2-spine1", "leaf4-spine2", "leaf1-spine2", "leaf3-spine1")
+ANSWER = "locate.py"
+LINKS = [f"leaf{leaf}-spine{spine}" for leaf in range(1, 5) for spine in (1, 2)]
+SHARES = {"badly_slowed": (35, 50), "slowed": (50, 65), "slightly_slowed": (65, 75)}  # per cent of the rate
+RUNS = 3  # for each goal, each with another link: a guess is right in all once in 336 times
 
 
-def goals(folder: Path, run: Runner) -> Goals:
-    slow_link = runpy.run_path(str(folder / "locate.py"))["slow_link"]
-    for seed, link in enumerate(SLOWED, 1):
-        done = run(model="alltoall", size="8MiB", scale=1, p4="hpcc", seed=seed, fault=f"rate:{link}:60%")
-        switch, number = slow_link(done.table("in_band"))
-        port = done.topology.ports.get(switch, {}).get(int(number))
-        yield port is not None and port.link.name == link, f"run {seed}: you named port {number} of {switch}"
+def _case(bench, random, link, share):
+    """A run in which a queue forms on the slow link. Without one, there may be nothing to find."""
+    while True:
+        seed, fault = random.randrange(2**31), f"rate:{link}:{share}%"
+        run = bench.run(model="alltoall", size="8MiB", p4="hpcc", seed=seed, fault=fault)
+        ports = [port for own in run.topology.ports.values() for port in own.values()]
+        ends = [[port.node, port.number] for port in ports if port.link.name == link]
+        records = run.table("in_band")
+        here = [(records["switch"] == switch) & (records["port"] == number) for switch, number in ends]
+        if max((records["queue_packets"][each] >= 40).sum() for each in here) >= 20:
+            return records, ends
+
+
+def draw(bench, random):
+    return {
+        goal: [_case(bench, random, link, random.randint(*shares)) for link in random.sample(LINKS, RUNS)]
+        for goal, shares in SHARES.items()
+    }
+
+
+def _judge(trial, runs):
+    found = 0
+    for records, ends in runs:
+        match trial.call("slow_link", records):
+            case [str(switch), int() | float() | str() as port]:
+                found += [switch, int(port) if str(port).isdecimal() else port] in ends
+            case other:
+                return False, f"slow_link must return one switch and one port, not {str(other)[:80]}"
+    return found == len(runs), f"the link is found in {found} of {len(runs)} runs"
+
+
+def badly_slowed(trial, cases):
+    return _judge(trial, cases["badly_slowed"])
+
+
+def slowed(trial, cases):
+    return _judge(trial, cases["slowed"])
+
+
+def slightly_slowed(trial, cases):
+    return _judge(trial, cases["slightly_slowed"])
+
+
+GOALS = [badly_slowed, slowed, slightly_slowed]
 
 
 if __name__ == "__main__":
-    mark(goals, LAB)
+    main(__file__)

@@ -27,6 +27,7 @@ COMMANDS = {
     "report": "rebuild a run's report",
     "compare": "compare runs",
     "sweep": "run a grid of settings and seeds",
+    "mark": "mark a class's answers to a lab",
     "export": "write a run, a plan or a fabric for other tools",
     "list": "show the bundled topologies, models and programs",
     "doctor": "say what is installed and what is missing",

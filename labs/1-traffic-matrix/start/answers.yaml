@@ -1,6 +1,6 @@
-# Hosts as h1 to h8; sizes with a unit, such as 12.5GB.
+# A formula after each colon, such as 2 * batch * (dp - 1). The handout lists the names.
 gradient_peer:
 pipeline_peer:
 gradient_bytes:
+pipeline_bytes:
 bytes_through_spines:
-pipeline_bytes_at_128:
