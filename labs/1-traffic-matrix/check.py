@@ -12,7 +12,7 @@ def draw(bench, random):
     cases = []
     for pp, dp, per_leaf in (2, random.choice((6, 9)), 3), (2, 4, random.choice((1, 2))), (4, 4, 2):
         model = random.choice(sorted(MODELS))
-        batch, sequence = dp * random.randint(5, 12), 1024 * random.randint(4, 8)
+        batch, sequence = dp * random.randint(12, 20), 1024 * random.randint(4, 8)
         fabric = {
             "generator": "leafspine",
             "leaves": pp * dp // per_leaf,

@@ -15,13 +15,13 @@ def draw(bench, random):
     bench.run(topo=_star(2), model="incast", size="4kB")  # builds the switch, once for the class
     narrow = _star(3, random.randint(16, 20), f"{random.randint(24, 30)}Gbit/s")
     cases = {
-        "alone": {"topo": _star(2), "model": "permutation", "size": f"{random.randint(12, 16)}MiB"},
+        "alone": {"topo": _star(2), "model": "permutation", "size": f"{random.randint(8, 10)}MiB"},
         "incast": {"topo": _star(1 + random.randint(7, 9)), "model": "incast", "size": "4MiB"},
-        "crowd": {"topo": _star(1 + random.randint(16, 20)), "model": "incast", "size": "3MiB"},
+        "crowd": {"topo": _star(1 + random.randint(16, 20)), "model": "incast", "size": "2MiB"},
         "narrow": {
             "topo": narrow,
             "model": "incast",
-            "size": "24MiB",
+            "size": "20MiB",
             "ecn_min": "100kB",
             "ecn_max": "400kB",
         },
@@ -37,13 +37,13 @@ def _judge(trial, cases, name, most_packets):
     """The run, and whether it keeps the link full and the queue short. Sending little would do the last."""
     alone = trial.run(cc=trial.answer, **cases["alone"])
     if _slowness(alone) > 1.15:
-        return alone, False, f"a flow alone takes {_slowness(alone):.2f} times its ideal time (at most 1.15)"
+        return None, False, f"a flow alone takes {_slowness(alone):.2f} times its ideal time (at most 1.15)"
     run = trial.run(cc=trial.answer, **cases[name])
     ports = run.table("ports")
     queues = ports["queue_mean"][(ports["peer"] == "h1") & (ports["queue_mean"] >= 0)]
     settled = queues[len(queues) // 2 :].mean()
     said = (
-        f"{len(run.topology.host) - 1} senders take {_slowness(run):.2f} times the ideal time (at most 1.15); "
+        f"{len(run.topology.host) - 1} senders take {_slowness(run):.2f} times the ideal (at most 1.15); "
         f"the queue settles at {settled:.0f} packets (at most {most_packets})"
     )
     return run, _slowness(run) <= 1.15 and settled <= most_packets, said
@@ -51,12 +51,16 @@ def _judge(trial, cases, name, most_packets):
 
 def incast(trial, cases):
     run, met, said = _judge(trial, cases, "incast", 70)
+    if not run:
+        return False, said
     drops = run.summary["drops"]["queue"]
     return met and not drops, f"{said}; {drops:,} packets are dropped (none may be)"
 
 
 def crowd(trial, cases):
     run, met, said = _judge(trial, cases, "crowd", 120)
+    if not run:
+        return False, said
     rates = run.table("flows")["goodput_bps"]
     fairness = rates.sum() ** 2 / (len(rates) * (rates**2).sum())
     return met and fairness >= 0.95, f"{said}; Jain's index is {fairness:.3f} (at least 0.95)"

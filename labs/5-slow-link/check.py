@@ -1,31 +1,64 @@
 """Slows a drawn link in each of several runs, and shows locate.py the in-band records alone."""
 
+from collections import Counter
+
+import numpy as np
+
 from testbed.marking.practice import main
 
 ANSWER = "locate.py"
 LINKS = [f"leaf{leaf}-spine{spine}" for leaf in range(1, 5) for spine in (1, 2)]
-SHARES = {"badly_slowed": (35, 50), "slowed": (50, 65), "slightly_slowed": (65, 75)}  # per cent of the rate
-RUNS = 3  # for each goal, each with another link: a guess is right in all once in 336 times
+QUEUES = [("queue_packets", np.max), ("queue_packets", np.mean)]
+WAITS = [("hop_latency_s", np.max), ("hop_latency_s", np.mean)]
 
 
-def _case(bench, random, link, share):
-    """A run in which a queue forms on the slow link. Without one, there may be nothing to find."""
+def _slowed(bench, link, per_cent, misleading, **job):
+    """The records and the link's ends, if a queue forms there and each misleading figure peaks elsewhere."""
+    run = bench.run(p4="hpcc", fault=f"rate:{link}:{per_cent}%", **job)
+    ports = [port for own in run.topology.ports.values() for port in own.values()]
+    ends = [(port.node, port.number) for port in ports if port.link.name == link]
+    records = run.table("in_band")
+    seen = sorted(set(zip(records["switch"], records["port"], strict=True)))
+    rows = {end: (records["switch"] == end[0]) & (records["port"] == end[1]) for end in seen}
+    if not any(records["queue_packets"][rows[end]].max() >= 40 for end in ends if end in rows):
+        return None
+    for column, figure in misleading:
+        figures = {end: figure(records[column][here]) for end, here in rows.items()}
+        if max(figures.values()) in map(figures.get, ends):
+            return None
+    return records, ends
+
+
+def _plain(bench, random, link):
     while True:
-        seed, fault = random.randrange(2**31), f"rate:{link}:{share}%"
-        run = bench.run(model="alltoall", size="8MiB", p4="hpcc", seed=seed, fault=fault)
-        ports = [port for own in run.topology.ports.values() for port in own.values()]
-        ends = [[port.node, port.number] for port in ports if port.link.name == link]
-        records = run.table("in_band")
-        here = [(records["switch"] == switch) & (records["port"] == number) for switch, number in ends]
-        if max((records["queue_packets"][each] >= 40).sum() for each in here) >= 20:
-            return records, ends
+        job = {"model": "alltoall", "size": "8MiB", "seed": random.randrange(2**31)}
+        if case := _slowed(bench, link, random.randint(45, 52), [], **job):
+            return case
+
+
+def _masked(bench, random, links, misleading):
+    """One flow takes the slow link up, and then collides with another on its way down."""
+    while True:
+        job = {"model": "permutation", "seed": random.randrange(2**31)}
+        paths = [str(path).split() for path in bench.run(size="4kB", **job).table("flows")["ecmp_path"]]
+        hops = [(f"{path[0]}-{path[1]}", f"{path[2]}-{path[1]}") for path in paths if len(path) == 3]
+        ups, downs = Counter(up for up, _ in hops), Counter(down for _, down in hops)
+        for up, down in hops:
+            is_likely = up in links and ups[up] + downs[up] == 1 and downs[down] > 1
+            if is_likely and (
+                case := _slowed(bench, up, random.randint(54, 58), misleading, size="4MiB", **job)
+            ):
+                return case
 
 
 def draw(bench, random):
-    return {
-        goal: [_case(bench, random, link, random.randint(*shares)) for link in random.sample(LINKS, RUNS)]
-        for goal, shares in SHARES.items()
-    }
+    """Three runs for each goal, each with another link: a guess is right in all once in 336 times."""
+    cases = []
+    for misleading in QUEUES, QUEUES + WAITS:
+        first, second, *rest = random.sample(LINKS, len(LINKS))
+        runs = [_plain(bench, random, first), _plain(bench, random, second)]
+        cases.append(random.sample([*runs, _masked(bench, random, rest, misleading)], 3))
+    return cases
 
 
 def _judge(trial, runs):
@@ -33,25 +66,21 @@ def _judge(trial, runs):
     for records, ends in runs:
         match trial.call("slow_link", records):
             case [str(switch), int() | float() | str() as port]:
-                found += [switch, int(port) if str(port).isdecimal() else port] in ends
+                found += (switch, int(port) if str(port).isdecimal() else port) in ends
             case other:
                 return False, f"slow_link must return one switch and one port, not {str(other)[:80]}"
     return found == len(runs), f"the link is found in {found} of {len(runs)} runs"
 
 
-def badly_slowed(trial, cases):
-    return _judge(trial, cases["badly_slowed"])
+def despite_long_queues(trial, cases):
+    return _judge(trial, cases[0])
 
 
-def slowed(trial, cases):
-    return _judge(trial, cases["slowed"])
+def despite_long_waits(trial, cases):
+    return _judge(trial, cases[1])
 
 
-def slightly_slowed(trial, cases):
-    return _judge(trial, cases["slightly_slowed"])
-
-
-GOALS = [badly_slowed, slowed, slightly_slowed]
+GOALS = [despite_long_queues, despite_long_waits]
 
 
 if __name__ == "__main__":

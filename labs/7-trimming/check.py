@@ -52,7 +52,8 @@ def _waited(passage):
 def _fault(burst):
     if lost := sum(not each.arrived for each in burst):
         return f"{lost} frames of a burst are lost"
-    return "" if any(each.is_cut for each in burst) else "no frame of a burst is trimmed"
+    cut = sum(each.is_cut for each in burst)
+    return "" if 0 < cut < len(burst) else f"{'every' if cut else 'no'} frame of a burst is trimmed"
 
 
 def at_the_limit(trial, cases):

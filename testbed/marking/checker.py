@@ -25,9 +25,9 @@ def main(folder: str) -> None:
     isolation.limit(limits.checker_cpu_s, limits.memory_bytes)
     signal.signal(signal.SIGXCPU, signal.SIG_IGN)  # the kill follows
     os.chdir(desk.folder)
-    trial = Trial(desk.runs, answer, limits)
+    trial, goals = Trial(desk.runs, answer, limits), lab.load(desk.lab).goals
     with desk.outcomes.open("w", buffering=1) as outcomes:
-        for name, goal in lab.load(desk.lab).goals.items():
+        for name, goal in goals.items():
             met, reason, error = False, "", ""
             try:
                 met, reason = goal(trial, cases)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -32,7 +34,7 @@ def kept_seed() -> str:
     """Made at random on first use, since a default that students can read would be no secret."""
     path = seed_file()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError), open(path, "x", opener=lambda *given: os.open(*given, 0o600)) as file:
+    with suppress(FileExistsError), open(path, "x", opener=partial(os.open, mode=0o600)) as file:
         print(secrets.token_hex(16), file=file)
     if not (seed := reading.read_text(path).strip()):
         raise InputError("is empty. Delete it to get a new seed, or give --seed.", path)
@@ -77,7 +79,12 @@ def mark(
 
 def _row(folder: Path, result: Result) -> list[object]:
     marks = [int(outcome.met) for outcome in result.outcomes]
-    return [tables.inert(str(folder)), result.points, len(marks), tables.inert(result.error), *marks]
+    return [_cell(str(folder)), result.points, len(marks), _cell(result.error), *marks]
+
+
+def _cell(text: str) -> str:
+    """In much of the world, a spreadsheet starts a new cell at a semicolon."""
+    return re.sub(r';(?=[\s"]*[-=+@])', ";'", tables.inert(text))
 
 
 def _hand_back(result: Result, place: Path) -> None:

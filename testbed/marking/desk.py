@@ -34,7 +34,7 @@ class Desk:
         try:
             answer = _find(submission, name)
             for file in {answer, *_entries(answer.parent)}:
-                if not _obstacle(file):
+                if not _obstacle(file) and ".p4info" not in file.name:  # P4 is marked from its source
                     copy = self.submission / (name if file == answer else file.relative_to(answer.parent))
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, copy)

@@ -7,12 +7,14 @@ import pickle
 import random
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from testbed.base import locations, usercode
-from testbed.base.errors import Error, InputError
+from testbed.base.errors import Error, InputError, RunError
 from testbed.base.terminal import printable
 from testbed.engine.core import binding
 from testbed.live.fabric import sandbox
@@ -60,7 +62,9 @@ def isolation_obstacle() -> str:
     with tempfile.TemporaryDirectory(prefix="testbed-") as root:
         try:
             command = [*isolation.python("testbed.marking.isolation"), root]
-            code, said = sandbox.call(partial(isolation.supervise, command, isolation.environment(), b"", 60))
+            code, said = sandbox.call(
+                partial(isolation.supervise, command, isolation.environment(root), b"", 60)
+            )
         except InputError as error:
             return error.message.partition("(")[2].rpartition(")")[0] or error.message
     return "" if code == 0 else said or isolation.ending(code)
@@ -94,11 +98,17 @@ class Examiner:
     def _check(self, desk: Desk, answer: Path) -> str:
         """Gives what to say of the goals that the checker did not get to."""
         limits, command = self._limits, [*isolation.python("testbed.marking.checker"), str(desk.folder)]
-        cache = locations.cache("engine").parent.absolute()
-        environment = {**isolation.environment(), "TESTBED_CACHE": str(cache), "TMPDIR": str(desk.runs)}
+        cache = str(locations.cache("engine").parent.absolute())
+        # scapy takes 0.6 s to start without a cache.
+        environment = {**isolation.environment(desk.runs), "TESTBED_CACHE": cache, "XDG_CACHE_HOME": cache}
         given = pickle.dumps((answer, limits, self._cases))
         work = partial(isolation.supervise, command, environment, given, limits.checker_s)
-        code, said = sandbox.call(work) if limits.isolated else work(None)
+        try:
+            code, said = sandbox.call(work) if limits.isolated else work(None)
+        except RunError as error:
+            code, said = 1, str(error)
+        if not desk.outcomes.exists():  # the answer was not yet touched, so this must not become its mark
+            raise RunError(f"the check cannot start: {said or isolation.ending(code)}")
         return f"the check failed: {said}" if code == 1 else f"{answer}: {isolation.ending(code)}"
 
     def _result(self, desk: Desk, ending: str) -> Result:
@@ -108,8 +118,10 @@ class Examiner:
             return printable(" ".join(text.replace(f"{desk.folder}/", "").split()))[:_MOST_REASON]
 
         lines = desk.outcomes.read_text().split("\n")[:-1] if desk.outcomes.exists() else []
-        judged = {name: rest for name, *rest in map(json.loads, lines)}
-        rows = [(name, *judged.get(name, (False, "", ending, None))) for name in self._lab.goals]
+        judged: dict[str, Sequence[Any]] = {name: rest for name, *rest in map(json.loads, lines)}
+        rows: list[Sequence[Any]] = [
+            (name, *judged.get(name, (False, "", ending, None))) for name in self._lab.goals
+        ]
         # The run behind the first goal that was missed, or else the last.
         runs = [run for _, met, _, _, run in rows if not met] + [row[-1] for row in reversed(rows)]
         pages = [Path(run, REPORT) for run in (*runs, judged and self._drawn_run) if run]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import faulthandler
 import json
 import math
-import os
+import numbers
 import pickle
 import random
 import signal
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from testbed.base import usercode
-from testbed.base.errors import InputError, quote, suggest
+from testbed.base.errors import InputError, quote
 from testbed.engine.cc.base import CongestionControl, hooks_of
 from testbed.engine.cc.user_class import load_classes
 from testbed.marking import isolation
@@ -36,10 +36,9 @@ class _Answer:
 
     def call(self, name: str, *arguments: object) -> object:
         self._module = self._module or usercode.load(self._path, "answer")
-        functions = {key: value for key, value in vars(self._module).items() if callable(value)}
-        if name not in functions:
-            raise InputError(f"has no function {quote(name)}.{suggest(name, functions)}")
-        return functions[name](*arguments)
+        if not callable(function := getattr(self._module, name, None)):
+            raise InputError(f"has no function {quote(name)}. Keep the name that start/ has.")
+        return function(*arguments)
 
     def load_control(self) -> list[str]:
         """Afresh, as for any run. Gives the hooks that it has."""
@@ -55,8 +54,13 @@ class _Answer:
     def hook(self, flow: int, name: str, facts: dict[str, Any], *arguments: object) -> list[object]:
         if name == "on_start":
             control = self._flows[flow] = self._control.__new__(self._control)
-            usual = {"rate_bps": facts["line_rate_bps"], "window_bytes": math.inf, "timer_s": None}
-            for key, value in {**usual, "header": {}}.items():
+            usual: dict[str, Any] = {
+                "rate_bps": facts["line_rate_bps"],
+                "window_bytes": math.inf,
+                "timer_s": None,
+            }
+            usual["header"] = {}
+            for key, value in usual.items():
                 setattr(control, key, getattr(control, key, value))
         control = self._flows[flow]
         for key, value in facts.items():
@@ -69,7 +73,9 @@ class _Answer:
 
 
 def _plain(value: Any) -> object:
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return float(value) if isinstance(value, numbers.Real) else repr(value)
 
 
 def _explain(error: BaseException, path: Path) -> str:
@@ -94,7 +100,6 @@ def main(descriptor: str) -> None:
     np.random.seed(0)
     sys.argv[:] = [str(path)]
     answer = _Answer(path)
-    os.chdir(path.parent)
     while channel.peek(1):
         request, *arguments = pickle.load(channel)
         try:

@@ -38,7 +38,7 @@ class Guest:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env={**isolation.environment(), **_ENVIRONMENT},
+                env={**isolation.environment("/tmp" if limits.isolated else root), **_ENVIRONMENT},
             )
             ours.settimeout(limits.call_s)
             self._channel = ours.makefile("rwb")

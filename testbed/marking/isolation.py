@@ -21,6 +21,7 @@ from testbed.live.fabric import linux
 _INSTALLED = ("bin", "lib", "lib32", "lib64", "libexec", "include", "pyvenv.cfg")  # under a prefix
 _SYSTEM = ("/etc/alternatives", "/etc/ld.so.cache", "/dev/null", "/dev/zero", "/dev/urandom")
 _MOST_FILE_BYTES = 2**27
+_MOST_TASKS = 4  # importing matplotlib takes three
 _NOBODY = 65534
 
 
@@ -54,11 +55,11 @@ def python(module: str) -> list[str]:
     return [sys.executable, "-c", entry, str(inputs.PACKAGE.parent)]
 
 
-def environment() -> dict[str, str]:
+def environment(home: str | Path) -> dict[str, str]:
     """Of the teacher's variables, only those that find programs and libraries."""
     kept = {name: os.environ[name] for name in ("PATH", "CC", "LD_LIBRARY_PATH") if name in os.environ}
-    user_base = {"PYTHONUSERBASE": site.getuserbase()}
-    return {**kept, **user_base, "HOME": "/tmp", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
+    places = {"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home), "TMPDIR": str(home)}
+    return {**kept, **places, "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def software() -> list[Path]:
@@ -81,7 +82,6 @@ def enter(root: Path, readable: Iterable[Path] = (), writable: Iterable[Path] = 
     if child := os.fork():
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         os._exit(code if code >= 0 else 128 - code)
-    linux.die_with_parent(signal.SIGKILL)
     os.setsid()  # away from the teacher's terminal
     os.umask(0o022)
     linux.mount("tmpfs", root, f"size={_MOST_FILE_BYTES},nr_inodes=10000,mode=755")
@@ -98,10 +98,12 @@ def enter(root: Path, readable: Iterable[Path] = (), writable: Iterable[Path] = 
             target.mkdir(exist_ok=True) if path.is_dir() else target.touch()
             linux.bind(path, target, shown[path])
     linux.pivot_root(root)
+    os.chdir("/tmp")
 
 
 def limit(cpu_s: float, memory_bytes: int) -> None:
-    """After `cpu_s` more, this process gets SIGXCPU, and a second later it is killed."""
+    """After `cpu_s` more, this process gets SIGXCPU. It is killed a second later, or when its parent ends."""
+    linux.die_with_parent(signal.SIGKILL)
     seconds = math.ceil(cpu_s + sum(os.times()[:2]))
     for kind, *amounts in (
         (resource.RLIMIT_CPU, seconds, seconds + 1),
@@ -115,14 +117,17 @@ def limit(cpu_s: float, memory_bytes: int) -> None:
 
 
 def disarm() -> None:
-    """Give up every privilege, and the means to start another process, which would have limits of its own."""
+    """Give up every privilege, and bound the threads and processes that may follow."""
     with suppress(OSError):  # only the machine's own root can, and only it is exempt from the limit below
         os.setgroups([])
         os.setresgid(_NOBODY, _NOBODY, _NOBODY)
         os.setresuid(_NOBODY, _NOBODY, _NOBODY)
+    tasks = 0
+    with suppress(OSError):
+        linux.unshare(linux.NEW_USER)  # in which the user's other processes do not count
+        tasks = _MOST_TASKS
     linux.drop_capabilities()
-    linux.die_with_parent(signal.SIGKILL)  # a change of user has cleared it
-    resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
+    resource.setrlimit(resource.RLIMIT_NPROC, (tasks, tasks))
 
 
 def ending(code: int | None) -> str:
