@@ -64,6 +64,13 @@ def test_a_receiver_alone_sets_the_pace(write):
     ("body", "message"),
     [
         ("def onAck(self, ack): pass", 'Did you mean "on_ack"'),
+        ("def handle_ack(self, ack): pass", 'Did you mean "on_ack"'),
+        ("def ackReceived(self, ack): pass", 'Did you mean "on_ack"'),
+        ("def on_ack(self, ack): window_bytes = 4096", 'Did you mean "self.window_bytes"'),
+        (
+            "def on_start(self): self.window = self.window_bytes = 4096; self.window = self.window / 2",
+            'Did you mean "window_bytes"',
+        ),
         ("def on_sent(self, packet): pass", 'Did you mean "on_send"'),
         (
             "def on_start(self): self.window = 4096",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import re
 from pathlib import Path
 
 from testbed.base import reading
@@ -25,12 +26,12 @@ _MISPLACED_HOOKS = {"on_data": ' A Receiver has "on_packet".', "on_packet": " It
 def check(found: type, base: type, path: Path, has_receiver: bool) -> None:
     """Raise an InputError for a hook that would never be called, or a setting that would have no effect."""
     nodes = list(ast.walk(ast.parse(reading.read_text(path))))
-    read = {_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Load)}
+    read = _read_names(nodes)
     hooks = hooks_of(base)
     for name in dir(found):
-        is_near = name.startswith("on_") or difflib.get_close_matches(name.lower(), hooks, cutoff=0.85)
+        is_near = name.startswith("on_") or difflib.get_close_matches(_as_hook(name), hooks, cutoff=0.85)
         if name not in hooks and name not in read and callable(getattr(found, name)) and is_near:
-            hint = _MISPLACED_HOOKS.get(name) or suggest(name, hooks)
+            hint = _MISPLACED_HOOKS.get(name) or suggest(_as_hook(name), hooks)
             raise InputError(f"{quote(name)} is not a hook.{hint}", path)
 
     misplaced = dict.fromkeys(("rate_bps", "window_bytes", "credit_bytes"), _OF_THE_SENDER)
@@ -58,8 +59,30 @@ def check(found: type, base: type, path: Path, has_receiver: bool) -> None:
         if meant and (name not in read or is_missed.get(meant)):
             hint = f"Did you mean {quote(meant)}?"
             raise InputError(f"setting {quote(name)} has no effect. {hint}", f"{path}:{node.lineno}")
+    for function in (node for node in nodes if isinstance(node, ast.FunctionDef) and node.name in hooks):
+        names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+        unread = _OTHER_NAMES.keys() - {node.id for node in names if isinstance(node.ctx, ast.Load)}
+        if local := next((node for node in names if node.id in unread), None):
+            hint = f'Did you mean "self.{local.id}"?'
+            raise InputError(f"setting {quote(local.id)} has no effect. {hint}", f"{path}:{local.lineno}")
     if is_whole and is_missed["timer_s"] and base is not CongestionControl:
         raise InputError('on_timer is never called, as nothing sets "timer_s".', path)
+
+
+def _read_names(nodes: list[ast.AST]) -> set[str]:
+    """Reading a name only to set it again, as in `self.window = self.window / 2`, is no use of it."""
+    idle: set[ast.AST] = set()
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Attribute() as to], value) | ast.AugAssign(ast.Attribute() as to, _, value):
+                same = (each for each in ast.walk(value) if _name(each) == to.attr)
+                idle |= {each for each in same if ast.unparse(each) == ast.unparse(to)}
+    return {_name(n) for n in nodes if isinstance(getattr(n, "ctx", None), ast.Load) and n not in idle}
+
+
+def _as_hook(name: str) -> str:
+    """`handleAck` and `ack_received` as `on_ack`."""
+    return re.sub(r"^(?:handle|process)_?(\w+)$|^(\w+?)_?received$", r"on_\1\2", name.lower())
 
 
 def _name(node: ast.AST) -> str:
