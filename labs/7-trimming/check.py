@@ -49,8 +49,8 @@ def _waited(passage):
     return (passage.arrived_s - passage.sent_s - 1e-6 - 8 * len(passage.sent) / 100e9) / FRAME_S
 
 
-def _fault(burst):
-    if lost := sum(not each.arrived for each in burst):
+def _fault(burst, extra=()):
+    if lost := sum(not each.arrived for each in (*burst, *extra)):
         return f"{lost} frames of a burst are lost"
     cut = sum(each.is_cut for each in burst)
     return "" if 0 < cut < len(burst) else f"{'every' if cut else 'no'} frame of a burst is trimmed"
@@ -58,7 +58,7 @@ def _fault(burst):
 
 def at_the_limit(trial, cases):
     burst, calm = _send(trial, cases, "calm")
-    if fault := _fault(burst + calm):
+    if fault := _fault(burst, calm):
         return False, fault
     if any(each.is_cut for each in calm):
         return False, "frames are trimmed at a port whose queue is short"
@@ -81,7 +81,7 @@ def well_formed(trial, cases):
 
 def headers_first(trial, cases):
     burst, trimmed = _send(trial, cases, "trimmed")
-    if fault := _fault(burst + trimmed):
+    if fault := _fault(burst, trimmed):
         return False, fault
     if max(_waited(each) for each in burst if each.is_cut) > 3:
         return False, "frames that this switch trims wait behind the data"
