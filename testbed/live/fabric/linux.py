@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 NEW_MOUNT, NEW_USER, NEW_PID, NEW_NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
+NEW_IPC = 0x8000000
 
 _MS_RESTRICTED, _MS_RECURSIVE, _MS_PRIVATE = 0xE, 0x4000, 0x40000
+_MS_READ_ONLY, _MS_REMOUNT, _MS_BIND, _MNT_DETACH, _PR_SET_NO_NEW_PRIVS = 1, 0x20, 0x1000, 2, 38
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_CAP_AMBIENT, _AMBIENT_RAISE = 1, 4, 8, 47, 2
 _CAP_NET_ADMIN, _CAP_NET_RAW, _CAP_SYS_ADMIN = 12, 13, 21
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -53,6 +55,35 @@ def mount_own_interfaces() -> None:
     """Make /sys/class/net show this process's network namespace, where the machine allows it."""
     unshare(NEW_MOUNT)
     _libc.mount(b"sysfs", b"/sys", b"sysfs", ctypes.c_ulong(_MS_RESTRICTED), None)
+
+
+def mount(kind: str, target: Path, options: str = "", writable: bool = True) -> None:
+    """Mount a file system that needs no device, such as a tmpfs."""
+    flags = ctypes.c_ulong(_MS_RESTRICTED | _MS_READ_ONLY * (not writable))
+    _checked(_libc.mount(kind.encode(), bytes(target), kind.encode(), flags, options.encode()))
+
+
+def bind(source: Path, target: Path, writable: bool) -> None:
+    """Show a file or a folder at a second place."""
+    _checked(_libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(_MS_BIND | _MS_RECURSIVE), None))
+    if not writable:
+        kept = os.statvfs(target).f_flag & _MS_RESTRICTED  # a user namespace may not lift these
+        flags = ctypes.c_ulong(_MS_REMOUNT | _MS_BIND | _MS_READ_ONLY | kept)
+        _checked(_libc.mount(None, bytes(target), None, flags, None))
+
+
+def pivot_root(root: Path) -> None:
+    """Make a mount the root, and leave no way back to the old one. See pivot_root(2)."""
+    os.chdir(root)
+    _checked(_libc.pivot_root(b".", b"."))
+    _checked(_libc.umount2(b".", _MNT_DETACH))
+    os.chdir("/")
+
+
+def drop_capabilities() -> None:
+    """For good: no program that this process starts gets any back."""
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    _checked(_libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()))
 
 
 def die_with_parent(signal_number: int) -> None:
