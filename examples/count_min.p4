@@ -13,6 +13,7 @@ struct metadata_t { }
 control MyIngress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     register<bit<64>>(ROWS * WIDTH) sketch;
     bit<32> flow_hash;
+    bit<32> path_hash;
 
     // CRC is linear, so flows that met in one row would meet in all, whatever its salt. A product is not.
     action add(bit<32> row, bit<32> multiplier) {
@@ -24,14 +25,19 @@ control MyIngress(inout headers_t hdr, inout metadata_t meta, inout standard_met
     }
 
     apply {
-        HashFlow.apply(hdr, flow_hash);
+        // UET sprays a flow over source ports, and keeps its own in the identification.
+        bit<16> port = hdr.ports.destination == UET_PORT ? hdr.ipv4.identification : hdr.ports.source;
+        hash(flow_hash, HashAlgorithm.crc32, 32w0,
+             { hdr.ipv4.source, hdr.ipv4.destination, hdr.ipv4.protocol, port, hdr.ports.destination },
+             64w1 << 32);
         Prioritise.apply(hdr, std);
         if (std.priority != CONTROL_PRIORITY) {  // ACKs are no part of their flow
             add(0, 0x9e3779b1);
             add(1, 0x85ebca6b);
             add(2, 0xc2b2ae35);
         }
-        Route.apply(hdr, std, flow_hash);
+        HashFlow.apply(hdr, path_hash);
+        Route.apply(hdr, std, path_hash);
         CountArrival.apply(std);
     }
 }

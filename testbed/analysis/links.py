@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from testbed.analysis.traffic import Traffic
+from testbed.job import Flow
 from testbed.runfolder import tables
 from testbed.runfolder.files import Json
-from testbed.runfolder.outline import Outline
+from testbed.runfolder.outline import Outline, ecmp_paths
 from testbed.runfolder.tables import Array, Columns
 from testbed.topology.graph import Topology
 from testbed.topology.routes import Routes
@@ -76,16 +77,18 @@ class _Blame:
 
 
 def bottlenecks(
-    folder: Path, outline: Outline, traffic: Traffic, topology: Topology, ecmp: bool
+    folder: Path, outline: Outline, flows: Columns, traffic: Traffic, topology: Topology, ecmp: bool
 ) -> list[Json]:
     """Charges each message on the main job's critical path to the fullest link on its way at the time."""
     routes = Routes(topology)
 
     @cache
     def way(flow: int) -> list[int]:
-        if ecmp:
-            return [traffic.row[hop] for hop in outline.paths[flow]]
-        return _any_way(routes, traffic, outline.flows["source"][flow], outline.flows["destination"][flow])
+        ends = Flow._make(flows[name][flow] for name in Flow._fields)
+        if not ecmp:
+            return _any_way(routes, traffic, ends.source, ends.destination)
+        (path,) = outline.paths[flow : flow + 1] or ecmp_paths([ends], topology, outline.wire)
+        return [traffic.row[hop] for hop in path]
 
     queued = np.minimum(1, np.nan_to_num(traffic.series["queue_mean"]) / _STANDING_QUEUE_PACKETS)
     blames: dict[int, _Blame] = defaultdict(_Blame)
@@ -102,7 +105,7 @@ def bottlenecks(
             blame.load_s += length_s * load[score.argmax()]
             blame.longest = max(blame.longest, (length_s, wait["start_s"], wait["end_s"]))
     worst = sorted(blames.items(), key=lambda item: -item[1].waited_s)[:_MOST_BOTTLENECKS]
-    active = _active_flows(folder, [(blame.longest[1] + blame.longest[2]) / 2 for _, blame in worst])
+    active = _active_flows(folder, flows, [(blame.longest[1] + blame.longest[2]) / 2 for _, blame in worst])
     return [
         {
             "node": traffic.ports[row].node,
@@ -111,9 +114,9 @@ def bottlenecks(
             "waited_s": blame.waited_s,
             "phase": max(blame.by_phase_s, key=blame.by_phase_s.__getitem__),
             "load": blame.load_s / (blame.waited_s or 1),
-            **_sharers(outline, [flow for flow in flows.tolist() if row in way(flow)]),
+            **_sharers(flows, [flow for flow in numbers.tolist() if row in way(flow)]),
         }
-        for (row, blame), flows in zip(worst, active, strict=True)
+        for (row, blame), numbers in zip(worst, active, strict=True)
     ]
 
 
@@ -128,9 +131,10 @@ def _any_way(routes: Routes, traffic: Traffic, source: str, destination: str) ->
     return [traffic.row[port.node, port.number] for port in ports]
 
 
-def _active_flows(folder: Path, times_s: list[float]) -> list[Array]:
+def _active_flows(folder: Path, every: Columns, times_s: list[float]) -> list[Array]:
     """For each time, the flows that had a message under way."""
-    found: list[set[float]] = [set() for _ in times_s]
+    start_s = np.where(np.isfinite(every["size_bytes"]), every["start_s"], np.inf)  # of open-loop flows
+    found = [set(np.flatnonzero((start_s <= at_s) & ~(every["end_s"] < at_s)).tolist()) for at_s in times_s]
     for chunk in tables.chunks(folder, tables.STEPS, ("flow", "start_s", "end_s")) if times_s else ():
         for flows, time_s in zip(found, times_s, strict=True):
             under_way = (chunk["start_s"] <= time_s) & (time_s <= chunk["end_s"]) & np.isfinite(chunk["flow"])
@@ -138,8 +142,8 @@ def _active_flows(folder: Path, times_s: list[float]) -> list[Array]:
     return [np.array(sorted(flows), dtype=int) for flows in found]
 
 
-def _sharers(outline: Outline, flows: list[int]) -> Json:
-    pairs = Counter((outline.flows["source"][flow], outline.flows["destination"][flow]) for flow in flows)
+def _sharers(every: Columns, flows: list[int]) -> Json:
+    pairs = Counter((every["source"][flow], every["destination"][flow]) for flow in flows)
     named = [
         {"source": source, "destination": destination, "flows": count}
         for (source, destination), count in pairs.most_common(_MOST_NAMED_FLOWS)

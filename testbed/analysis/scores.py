@@ -52,7 +52,7 @@ def estimates(folder: Path, flows: Columns) -> Json | None:
     rows = tables.select(every, np.isfinite(every["estimate_bytes"]))
     true, estimate = rows["bytes"], rows["estimate_bytes"]
     if not len(true):
-        return None
+        return {"count": 0, "unanswered": len(every["bytes"])} if len(every["bytes"]) else None
     least_heavy = np.zeros(len(true))
     for own in np.split(np.arange(len(true)), np.flatnonzero(rows["switch"][1:] != rows["switch"][:-1]) + 1):
         least_heavy[own] = np.sort(true[own])[-int(np.ceil(HEAVY_SHARE * len(own)))]

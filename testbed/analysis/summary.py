@@ -113,7 +113,7 @@ def sum_up(
         "pauses": by_link["pauses"].sum(),
         "imbalance": links.imbalance(carried, topology),
         "paths_follow_ecmp": ecmp,
-        "bottlenecks": links.bottlenecks(folder, job, carried, topology, ecmp),
+        "bottlenecks": links.bottlenecks(folder, job, flows, carried, topology, ecmp),
         "bandwidth": costs.bandwidth(folder, job.jobs[0]) if micro else [],
         "jobs": {
             name: {

@@ -170,14 +170,18 @@ class Plan:
         return matrix
 
     def link_loads(self) -> dict[tuple[str, int], float]:
-        """The share of a predicted iteration that training keeps each (node, port) busy."""
+        """The share of an iteration that training keeps each (node, port) busy, or else that flows do."""
         network = self.problem.network
         busy_s = np.zeros(len(network.ports))
-        for pairs, sizes in _pair_totals((node, 1) for node in self.problem.training.nodes).items():
-            busy_s += network.loads_s(pairs, sizes, self.spreading)[: len(busy_s)]
-        loads = busy_s / (self.predicted.iteration_s or 1.0)
-        for flows in self.open_loops.values():
-            loads += network.loads_s(flows.pairs, flows.pair_bytes, "even")[: len(loads)] / flows.least_s
+        if trainings := [each for job, each in enumerate(self.predictions) if job not in self.open_loops]:
+            totals = _pair_totals((node, 1) for node in self.problem.training.nodes)
+            spreading, whole_s = self.spreading, trainings[0].iteration_s
+        else:
+            totals = {flows.pairs: flows.pair_bytes for flows in self.open_loops.values()}
+            spreading, whole_s = "even", self.run_s
+        for pairs, sizes in totals.items():
+            busy_s += network.loads_s(pairs, sizes, spreading)[: len(busy_s)]
+        loads = busy_s / (whole_s or 1.0)
         return {(p.node, p.number): load for p, load in zip(network.ports, loads.tolist(), strict=True)}
 
 

@@ -142,19 +142,21 @@ def bottleneck(run: Run) -> Iterator[str]:
         return
     name, load = wording.direction(link), percent(link["load"])
     waited = f"{show(link['waited_s'])} in all, mostly in the {link['phase']} phase"
-    if link["load"] < _BUSY_LOAD:
-        yield (
-            f"The job waited longest for messages across {name}: {waited}. It ran at only {load} then, so "
-            "look to latency, loss, a fault or congestion control."
-        )
-        return
-    opening = f"{name} held the job back longest: {waited}, while it ran at {load} of its rate."
     pairs = [
         f"{pair['source']}→{pair['destination']}{' ×' + str(pair['flows']) if pair['flows'] > 1 else ''}"
         for pair in link["pairs"]
     ]
     others = link["flows"] - sum(pair["flows"] for pair in link["pairs"])
     named = ", ".join(pairs) + (f" and {others:,} more" if others else "")
+    if link["load"] < _BUSY_LOAD:
+        yield (
+            f"The job waited longest for messages across {name}: {waited}. It ran at only {load} then, so "
+            "look to latency, loss, a fault or congestion control."
+            + f" {link['flows']} flows shared it: {named}."
+            * (link["flows"] > 1)
+        )
+        return
+    opening = f"{name} held the job back longest: {waited}, while it ran at {load} of its rate."
     if link["node"] in run.topology.host and summary["retransmits"] > _NOTABLE_SHARE * summary["packet_hops"]:
         yield f"{opening} That is the sender's own link, which also carried what had to be sent again."
     elif link["node"] in run.topology.host:

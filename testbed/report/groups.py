@@ -96,6 +96,8 @@ METRICS = (
         _at("estimates", "mean_relative_error"),
         wording.percent,
     ),
+    Metric("missed_bursts", "Bursts not reported", "bursts", _at("microbursts", "missed")),
+    Metric("false_reports", "False reports of bursts", "reports", _at("microbursts", "false_reports")),
 )
 
 

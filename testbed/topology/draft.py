@@ -43,6 +43,7 @@ class HostDraft:
     gateway_ip: str | None = None
     gateway_mac: str | None = None
     commands: tuple[str, ...] = ()
+    node_number: int | None = None
 
 
 @dataclass

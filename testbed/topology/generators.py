@@ -36,16 +36,18 @@ def leaf_spine(
     _mesh(draft, leaf_names, spine_names, uplink)
 
 
-def fat_tree(draft: Draft, k: int, gpus: int, cable: Cable, uplink: Cable) -> None:
+def fat_tree(
+    draft: Draft, k: int, pods: int, hosts_per_edge: int, gpus: int, cable: Cable, uplink: Cable
+) -> None:
     """Three tiers of k-port switches. Each pod is a /16, so that routes to it aggregate."""
     half = k // 2
-    edges, aggregates = _switches(draft, "edge", k * half), _switches(draft, "agg", k * half)
+    edges, aggregates = _switches(draft, "edge", pods * half), _switches(draft, "agg", pods * half)
     cores = _switches(draft, "core", half * half)
     for index, edge in enumerate(edges):
         draft.switches[edge].subnet = (index // half + 1) << 8 | index % half + 1
-        for _ in range(half):
+        for _ in range(hosts_per_edge):
             _host(draft, edge, gpus, cable)
-    for first in range(0, k * half, half):
+    for first in range(0, pods * half, half):
         _mesh(draft, edges[first : first + half], aggregates[first : first + half], uplink)
     for column in range(half):
         _mesh(draft, aggregates[column::half], cores[column * half : (column + 1) * half], uplink)

@@ -35,6 +35,7 @@ class Host:
     gateway_mac: str | None = None
     commands: tuple[str, ...] = ()  # a tutorial topology's shell commands for this host
     has_plain_interfaces: bool = False  # `eth0` as in the tutorials, not Mininet's `h1-eth0`
+    node_number: int | None = None  # in an ns-3 topology, whose lists of flows use it
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _POOL = ("shared_buffer", "alpha")
 _COMMON = ("format", "generator", "scale_up", "hosts", "switches", "links", "storage", *_CABLE, *_POOL)
 _GENERATORS = {
     "leafspine": ("leaves", "spines", "hosts_per_leaf", "gpus_per_host", "uplink_rate"),
-    "fattree": ("k", "gpus_per_host", "uplink_rate"),
+    "fattree": ("k", "pods", "hosts_per_edge", "gpus_per_host", "uplink_rate"),
     "rail": ("servers", "rails", "spines", "servers_per_leaf", "uplink_rate"),
     "explicit": ("gpus_per_host",),
 }
@@ -78,7 +78,11 @@ def _generate(draft: Draft, kind: str, fields: Fields, gpus: int, cable: Cable) 
         k = fields["k"].parse(units.integer(2, 48))
         if k % 2:
             fields["k"].fail(f"k: a fat-tree needs an even k, not {k}. Use {k - 1} or {k + 1}.")
-        generators.fat_tree(draft, k, gpus, cable, uplink)
+        pods, per_edge = (
+            fields.get("pods", units.integer(1, k), k),
+            fields.get("hosts_per_edge", units.integer(1, 254), k // 2),
+        )
+        generators.fat_tree(draft, k, pods, per_edge, gpus, cable, uplink)
     elif kind == "rail":
         servers, rails = fields["servers"].parse(_count), fields.get("rails", _gpus, 8)
         spines = fields["spines"].parse(units.integer(0, MAX_PORT))

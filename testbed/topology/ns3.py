@@ -68,7 +68,7 @@ def read(text: str, path: Path) -> Topology:
     for node in filter(linked.__contains__, switches):
         draft.add_switch(name[node], SwitchDraft(place))
     for node in filter(linked.__contains__, hosts):
-        draft.add_host(name[node], HostDraft(place, 1, server.get(node)))
+        draft.add_host(name[node], HostDraft(place, 1, server.get(node), node_number=node))
 
     faults = []
     for wire in wires:

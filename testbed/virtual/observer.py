@@ -69,7 +69,7 @@ class Observer:
         self._sampled_s = now_s
         self.next_s = now_s + self._period_s * max(1.0, now_s / self._predicted_s) ** 1.5
         self._flush()
-        self.sampler.sample_flows(now_s)
+        self.sampler.sample_flows(now_s, final)
         if user := self._decoder.decode(self._fabric.plane.poll(now_s, final, ports=False)).user:
             self._recorder.user(user)
         self._witness.poll(now_s)

@@ -107,6 +107,35 @@ def test_flows_share_the_hosts_of_a_training_job_and_slow_it(virtual, tmp_path):
         np.isfinite(table["slowdown"]) == (table["job"] == "noise")
     ).all() and beside.verdict == "faithful"
     assert beside.summary["jobs"]["noise"]["iteration_s"] == pytest.approx(table["end_s"].max())
+    assert beside.plan["links"] == alone.plan["links"]
+    replayed = virtual(model=beside.folder / "flows.csv").table("flows")
+    assert replayed["size_bytes"].tolist() == table["size_bytes"][table["job"] == "noise"].tolist()
+
+
+def test_flows_count_among_those_that_share_a_bottleneck(virtual, listing, tmp_path):
+    rows = listing(*((0, f"h{n}", "h3", "20MB") for n in range(5, 9)))
+    (tmp_path / "long.yaml").write_text(f"model: {rows}\n")
+    link = virtual(model="allreduce", size="4MB", job=tmp_path / "long.yaml").summary["bottlenecks"][0]
+    assert link["peer"] == "h3" and {pair["source"] for pair in link["pairs"]} > {"h5", "h6", "h7", "h8"}
+
+
+def test_fairness_depends_on_the_flows_that_meet_alone(virtual, listing):
+    pair, far = [(0, "h2", "h1", "5MB"), (0, "h3", "h1", "5MB")], (0.2, "h5", "h6", 1000)
+    runs = [
+        virtual(model=listing(*pair)),
+        virtual(model=listing(*pair, far)),
+        virtual(model=listing(*pair, far), sample="h1:3us@0..1ms"),
+    ]
+    (fairness,) = {run.summary["fairness"] for run in runs}
+    assert 0.8 < fairness < 1
+
+
+def test_an_hpcc_list_counts_hosts_as_its_topology_does(virtual, tmp_path):
+    links = "".join(f"0 {node} 100Gbps 0.001ms 0\n" for node in (1, 2, 3))
+    (tmp_path / "topology.txt").write_text(f"4 1 3\n0\n{links}")
+    (tmp_path / "flow.txt").write_text("1\n3 1 3 100 2000 2\n")
+    table = virtual(topo=tmp_path / "topology.txt", model=tmp_path / "flow.txt").table("flows")
+    assert (*table["source"], *table["destination"]) == ("h3", "h1")
 
 
 def test_training_can_be_the_other_job(virtual, tmp_path):
@@ -131,8 +160,9 @@ def test_a_flow_that_cannot_arrive_ends_the_run_and_keeps_the_others(listing, tm
 
 
 def test_a_run_s_own_flows_replay_and_its_folder_stands_alone(virtual):
-    run = virtual(**SHORT)
+    run = virtual(**SHORT, incast=3)
     again = virtual(model=run.folder / "flows.csv")
+    assert again.table("flows")["is_incast"].tolist() == run.table("flows")["is_incast"].tolist()
     assert again.table("flows")["ideal_s"].tolist() == run.table("flows")["ideal_s"].tolist()
     table = (run.folder / "flows.csv").read_bytes()
     assert summary.finish(run.folder).complete and (run.folder / "flows.csv").read_bytes() == table

@@ -196,3 +196,13 @@ def test_a_bad_estimator_is_explained(written, tmp_path, text, kind, message):
         testbed.run(
             clock="virtual", model="incast", size="4KiB", estimator=written("e.py", text), out=tmp_path / "o"
         )
+
+
+def test_the_sketch_follows_a_sprayed_flow(virtual):
+    score = virtual(SKETCH, transport="uet", sizes="hadoop", duration="100us").summary["estimates"]
+    assert score["too_low"] == 0 and score["recall"] == 1
+
+
+def test_an_estimator_with_no_answer_is_said_to_have_none(virtual, written):
+    run = virtual(SKETCH, duration="100us", estimator=written("none.py", "def estimate(s, f):\n    pass\n"))
+    assert run.summary["estimates"] == {"count": 0, "unanswered": len(run.table("truth")["flow"])}

@@ -133,6 +133,12 @@ def test_a_bad_distribution_is_named(tmp_path, text, message):
             "0, h1, h2, 1000.0,\n\n0.00002, h8, h1, 6.4e4,\n",
             "utf-8",
         ),
+        ("# start_s,destination,source,size_bytes\n0,h2,h1,1000\n2e-5,h1,h8,64000\n", "utf-8"),
+        ("# by start, size and source\n0,h1,h2,1000\n#0,h1,h3,5\n2e-5,h8,h1,64000\n", "utf-8"),
+        (
+            "sep=;\nMy flows;;;\nstart_s;source;destination;size_bytes\n0;h1;h2;1000\n2e-5;h8;h1;64000\n",
+            "utf-8",
+        ),
         ("2 \n0 1 3 100 1000 2.000000000\n7 0 3 100 64000 2.00002\n", "utf-8"),
         (
             "Nodes 8\nConnections 2\nTriggers 0\n0->1 id 1 start 0 size 1000\n7->0 start 20 size 64000\n",
@@ -157,6 +163,9 @@ def test_an_hpcc_file_has_as_many_flows_as_its_first_line_says(listed):
     ("text", "message"),
     [
         ("start_us,source,destination,size_bytes\n1,h1,h2,5\n", ':1: needs one column "start_s"'),
+        ("# start_us,source,destination,size_bytes\n1,h1,h2,5\n", 'needs one column "start_s"'),
+        ("0,h1,h2,5\n#N/A,h1,h2,5\n", ':2: "#N/A"'),
+        ("#REF!,h1,h2,5\n", ':1: "#REF!"'),
         ("0,h1,h9,5\n", ':1: the flows have no host "h9"'),
         ("0,1,2,5\n", 'no host "1"'),
         ("0,h1,h2,5\n0,h1,h1,5\n", ":2: this flow goes from h1 to itself"),
@@ -175,3 +184,10 @@ def test_an_hpcc_file_has_as_many_flows_as_its_first_line_says(listed):
 def test_a_bad_list_is_refused_at_its_line(listed, text, message):
     with pytest.raises(InputError, match=message):
         listed(text)
+
+
+@pytest.mark.parametrize("heading", ["size_kb,cdf", "# size (packets), share", "Size [MB],CDF"])
+def test_a_distribution_in_another_unit_is_refused(tmp_path, heading):
+    (tmp_path / "sizes.txt").write_text(f"{heading}\n1,0\n100,1\n")
+    with pytest.raises(InputError, match=":2: the heading says"):
+        Sizes(str(tmp_path / "sizes.txt"))

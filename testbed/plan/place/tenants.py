@@ -129,7 +129,7 @@ def _admit_flows(
         names := tuple(host.name for host in hosts),
         tuple(sum(port.link.rate_bps for port in topology.ports[name].values()) for name in names),
         {key: place for place, host in enumerate(hosts) for key in (host.name.lower(), host.ip)},
-        tuple(range(count)),
+        tuple(at if host.node_number is None else host.node_number for at, host in enumerate(hosts)),
     )
     return Tenant(request.name, make(ends, random), request.options, (), names)
 

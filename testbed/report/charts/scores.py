@@ -23,7 +23,9 @@ _GREY = "#8a96a3"
 
 def sentences(summary: Json) -> Iterator[tuple[str, str]]:
     """Each score under its label."""
-    if score := summary.get("estimates"):
+    if (score := summary.get("estimates")) and not score["count"]:
+        yield "Estimates", f"none: the estimator left all {score['unanswered']:,} unanswered"
+    elif score:
         error, precision, recall = (
             percent(score[key]) for key in ("mean_relative_error", "precision", "recall")
         )
@@ -38,7 +40,11 @@ def sentences(summary: Json) -> Iterator[tuple[str, str]]:
             plural(score["threshold_packets"], "packet"),
             plural(score["false_reports"], "false report"),
         )
-        yield "Bursts", f"{score['missed']:,} of {score['count']:,} not reported, at {least} or more; {false}"
+        if score["missed"] == score["count"] and not score["false_reports"]:
+            yield "Bursts", f"{score['count']:,} at {least} or more; the program reported none"
+        else:
+            missed = f"{score['missed']:,} of {score['count']:,} not reported"
+            yield "Bursts", f"{missed}, at {least} or more; {false}"
 
 
 def _some(count: int) -> Array:
@@ -48,7 +54,7 @@ def _some(count: int) -> Array:
 
 def estimates(run: Run) -> Iterator[Block]:
     """Each estimate against its truth, and the distribution of the errors."""
-    if not (score := run.summary.get("estimates")):
+    if not (score := run.summary.get("estimates")) or not score["count"]:
         return
     rows = scores.estimated(
         run.folder, tables.read(run.folder, tables.FLOWS, ("source", "destination", "source_port"))

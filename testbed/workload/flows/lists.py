@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import functools
+import itertools
 import re
 from array import array
 from collections.abc import Callable, Iterator
@@ -21,7 +22,10 @@ COLUMNS = ("start_s", "source", "destination", "size_bytes")
 _MAX_FILE_BYTES = 256 * 2**20
 _PLAINLY_MICROSECONDS = 100_000
 
-_Flow = tuple[float, int, int, int]
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # but not a spreadsheet's error
+_TITLE_LINES = 5
+
+_Flow = tuple[float, int, int, int, bool]  # the columns, and whether it is of an incast
 _Format = Callable[["_Reader"], Iterator[_Flow]]
 
 
@@ -29,16 +33,18 @@ class _Reader:
     """Iterates over the lines that have content, and knows which it is at."""
 
     def __init__(self, text: str, ends: Ends) -> None:
-        self.text, self.number = text, 0
+        self.text, self.number, self.comment = text, 0, ""  # the last comment that had its own line
         self.notes: list[Note] = []
         self._lines, self._ends = enumerate(re.finditer(r"(.*)\n?", text), 1), ends
         self._numbered = {number: place for place, number in enumerate(ends.numbers)}
 
     def __iter__(self) -> Iterator[str]:
         for number, match in self._lines:
-            if (line := match[1].partition("#")[0].strip()).strip(",;"):
+            if (line := _COMMENT.sub("", match[1]).strip()).strip(",;"):
                 self.number = number
                 yield line
+            elif "#" in match[1]:
+                self.comment = match[1].strip().lstrip("# ")
 
     def named(self, text: str) -> int:
         if (place := self._ends.place_of.get(text.strip().lower())) is None:
@@ -57,22 +63,28 @@ def _seconds(text: str) -> float:
 
 
 def _csv(reader: _Reader) -> Iterator[_Flow]:
-    first = next(iter(reader))
+    first = next(line for line in reader if _is_header(line) or _is_row(line))
     delimiter = max(",;\t", key=first.count)
     cells = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
-    row = next(cells([first]))
-    header = [re.sub(r"[- ]", "_", cell.strip().lower()) for cell in row]
-    is_named = not _starts_with_number(first)
-    if is_named and (unclear := [name for name in COLUMNS if header.count(name) != 1]):
+    names, unread = (reader.comment, [first]) if _is_row(first) else (first, [])  # NumPy's is a comment
+    header = list(COLUMNS)
+    if _is_header(names) and delimiter in names:
+        header = [re.sub(r"[- ]", "_", cell.strip().lower()) for cell in next(cells([names]))]
+    if unclear := [name for name in COLUMNS if header.count(name) != 1]:
         raise InputError(f"needs one column {quote(unclear[0])}. A list of flows has {', '.join(COLUMNS)}.")
-    places = [header.index(name) for name in COLUMNS] if is_named else range(len(COLUMNS))
-    width = len(header) if is_named else len(COLUMNS)
-    for rows in [] if is_named else [row], cells(reader):
-        for row in rows:
-            if len(row) <= max(places) or any(cell.strip() for cell in row[width:]):
-                raise InputError(f"has {len(row)} cells, where {width} are expected.")
-            start, source, destination, size = (row[place] for place in places)
-            yield _seconds(start), reader.named(source), reader.named(destination), parse_buffer(size)
+    places, of_training = [header.index(name) for name in COLUMNS], 0
+    incast = slice(header.index("is_incast"), None) if "is_incast" in header else slice(0)
+    for row in cells(itertools.chain(unread, reader)):
+        if len(row) <= max(places) or any(cell.strip() for cell in row[len(header) :]):
+            raise InputError(f"has {len(row)} cells, where {len(header)} are expected.")
+        start, source, destination, size = (row[place] for place in places)
+        if not size and "planned_bytes" in header:
+            of_training += 1
+            continue
+        ends = reader.named(source), reader.named(destination)
+        yield _seconds(start), *ends, parse_buffer(size), row[incast][:1] == ["1"]
+    if of_training:
+        reader.notes.append(warning(f"the file's {of_training:,} flows of training are left out."))
 
 
 def _hpcc(reader: _Reader) -> Iterator[_Flow]:
@@ -84,7 +96,8 @@ def _hpcc(reader: _Reader) -> Iterator[_Flow]:
             return
         if len(words := line.split()) != 6:
             raise InputError("expected source, destination, priority, port, size in bytes and start.")
-        yield _seconds(words[5]), reader.numbered(words[0]), reader.numbered(words[1]), parse_buffer(words[4])
+        ends = reader.numbered(words[0]), reader.numbered(words[1])
+        yield _seconds(words[5]), *ends, parse_buffer(words[4]), False
     if read < count:
         raise InputError(f"the file seems cut short: it has {read:,} of its {count:,} flows.")
 
@@ -112,26 +125,35 @@ def _htsim(reader: _Reader) -> Iterator[_Flow]:
             )
         source, _, destination = first.partition("->")
         start_s, read = start / (1e12 if unit and unit[1].lower() == "ps" else 1e6), read + 1
-        yield start_s, reader.numbered(source), reader.numbered(destination), parse_buffer(given["size"])
+        yield (
+            start_s,
+            reader.numbered(source),
+            reader.numbered(destination),
+            parse_buffer(given["size"]),
+            False,
+        )
     if read != count:
         raise InputError(f"the file has {read:,} connections, and says that it has {count:,}.")
 
 
-def _starts_with_number(line: str) -> bool:
-    return bool(re.match(r'"?[-+.\d]', line))
+def _is_row(line: str) -> bool:
+    return len(re.split(r"[,;\t]", line)) > 3 and bool(re.match(r'"?[-+.#\d]', line))
+
+
+def _is_header(line: str) -> bool:
+    names = re.findall(r'(?i)(?:^|[,;\t])[ "]*(start|source|src|destination|dst|size)', line)
+    return len(names) > 2 and "comm_type" not in line.lower()
 
 
 def format_of(head: str) -> _Format | None:
     """The reader for a file that starts so, if it is a list of flows."""
-    lines = [line.partition("#")[0].strip().lower() for line in head.splitlines()]
-    first, second, *_ = *filter(None, lines), "", ""
+    lines = [text for line in head.splitlines() if (text := _COMMENT.sub("", line).strip().lower())]
+    first, second, *_ = *lines, "", ""
     if re.fullmatch(r"(nodes|connections)\s+\d+", first):
         return _htsim
     if first.isdecimal() and re.fullmatch(r"\d+(\s+[-+.\de]+){3,}", second):
         return _hpcc
-    names = r"\b(start|source|src|destination|dst|size)"
-    is_row = len(re.split(r"[,;\t]", first)) > 3 and _starts_with_number(first)
-    return _csv if is_row or (len(re.findall(names, first)) > 2 and "comm_type" not in first) else None
+    return _csv if _is_row(first) or any(map(_is_header, lines[:_TITLE_LINES])) else None
 
 
 def read(path: Path, form: _Format, ends: Ends) -> Offer:
@@ -152,11 +174,13 @@ def read(path: Path, form: _Format, ends: Ends) -> Offer:
         raise InputError(str(error), f"{path}:{reader.number}") from None
     if not values:
         raise InputError("lists no flows.", path)
-    rows = np.frombuffer(values).reshape(-1, len(COLUMNS))
-    start_s, *others = rows[np.argsort(rows[:, 0], kind="stable")].T
+    rows = np.frombuffer(values).reshape(-1, len(COLUMNS) + 1)
+    start_s, *others, incast = rows[np.argsort(rows[:, 0], kind="stable")].T
     if form is _hpcc and start_s[0]:
         reader.notes.append(Note(f"Times count from the first flow, {units.format_duration(start_s[0])} in."))
         start_s = np.round(start_s - start_s[0], 12)
     source, destination, size_bytes = (column.astype(np.int64) for column in others)
-    summary, plain = f"{len(rows):,} listed flow{'s' * (len(rows) > 1)}", np.zeros(len(rows), bool)
-    return Offer(start_s.copy(), source, destination, size_bytes, plain, summary, notes=tuple(reader.notes))
+    summary = f"{len(rows):,} listed flow{'s' * (len(rows) > 1)}"
+    return Offer(
+        start_s.copy(), source, destination, size_bytes, incast > 0, summary, notes=tuple(reader.notes)
+    )

@@ -28,6 +28,7 @@ BUNDLED: dict[str, dict[float, float]] = {
         **{7e3: 70, 30e3: 72, 50e3: 82, 80e3: 87, 120e3: 90, 300e3: 95, 1e6: 97.5, 2e6: 99, 10e6: 100},
     },
 }
+_OTHER_UNIT = re.compile(r"(?i)(?<![a-z\d])(?<!\d )([kmg]i?b(ytes?)?|(kilo|mega)bytes|packets|pkts)(?![a-z])")
 
 
 class Sizes:
@@ -53,7 +54,9 @@ class Sizes:
 
 def _read(path: Path) -> list[tuple[float, float]]:
     points: list[tuple[float, float]] = []
+    unit = None
     for number, line in enumerate(reading.read_text(path).split("\n"), 1):
+        unit = unit or (None if points else _OTHER_UNIT.search(line))
         line = re.sub(r"(?<=\d) +(?=[A-Za-z%])", "", line.partition("#")[0].replace('"', "")).strip()
         words = [word for word in re.split(r"[;\s]" if ";" in line else r"[,\s]", line) if word]
         if not words or (not points and not any(word[0] in "0123456789.+-" for word in words)):
@@ -62,6 +65,8 @@ def _read(path: Path) -> list[tuple[float, float]]:
             if len(words) != 2:
                 raise InputError(f"expected a size and a cumulative share, but found {quote(line)}.")
             size, share = words[0], words[1].removesuffix("%")
+            if unit and not size[-1].isalpha() and size != "0":
+                raise InputError(f"the heading says {quote(unit[0])}. Give bytes, or units as in 10kB.")
             point = units.parse_size(size) if size[-1].isalpha() else units.parse_number(size)
             points.append((point, units.parse_number(share)))
             if len(points) > 1 and (point < points[-2][0] or points[-1][1] < points[-2][1]):
