@@ -25,8 +25,9 @@ control MyIngress(inout headers_t hdr, inout metadata_t meta, inout standard_met
     }
 
     apply {
-        // UET sprays a flow over source ports, and keeps its own in the identification.
-        bit<16> port = hdr.ports.destination == UET_PORT ? hdr.ipv4.identification : hdr.ports.source;
+        // A packet that UET sprays has its flow's own source port in the identification.
+        bool is_sprayed = hdr.ports.destination == UET_PORT && hdr.ipv4.identification != 0;
+        bit<16> port = is_sprayed ? hdr.ipv4.identification : hdr.ports.source;
         hash(flow_hash, HashAlgorithm.crc32, 32w0,
              { hdr.ipv4.source, hdr.ipv4.destination, hdr.ipv4.protocol, port, hdr.ports.destination },
              64w1 << 32);

@@ -12,9 +12,9 @@ settings:
   ecn_min: 32us
   ecn_max: 128us
 scenarios:
-  web search 30%: { sizes: websearch, load: 30%, duration: 8ms }
-  Hadoop 50%: { sizes: hadoop, load: 50%, duration: 3ms }
-  Hadoop 30% with incasts: { sizes: hadoop, load: 30%, duration: 4ms, incast: 60 }
+  web search 30%: { sizes: websearch, load: 30%, duration: 20ms }
+  Hadoop 50%: { sizes: hadoop, load: 50%, duration: 12ms }
+  Hadoop 30% with incasts: { sizes: hadoop, load: 30%, duration: 8ms, incast: 60 }
 variants:
   dcqcn: { cc: dcqcn }
   dcqcn+window: { cc: dcqcn, cc_param: window=1 }

@@ -77,9 +77,10 @@ def begin(folder, job=JOB, name="by-hand", **settings):
         switch=settings.get("switch", "embedded"),
         topology=FABRIC,
         threads=1,
-        programs=SimpleNamespace(distinct=(), notes=(), compilers=("embedded",)),
+        programs=SimpleNamespace(switches={}, distinct=(), notes=(), compilers=("embedded",)),
         plan=SimpleNamespace(hashed=True),
         job=job,
+        arrivals=None,
         faults=(),
         folder=folder,
     )

@@ -17,7 +17,7 @@ NAMES = st.text(string.punctuation + " aé→1", max_size=12)
 def test_names_are_no_formulas_in_a_spreadsheet_and_read_back_as_they_were(tmp_path_factory, names):
     folder = tmp_path_factory.mktemp("names")
     with tables.create(folder, tables.TELEMETRY) as writer:
-        writer.add((0.5, "s1", "register", name, "0", "value", 2**100, 0.5) for name in names)
+        writer.add((0.5, "s1", "register", name, "0", "value", 2**100, 0.5, "") for name in names)
     with (folder / "telemetry.csv").open(encoding="utf-8", newline="") as file:
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in csv.reader(file) for cell in row)
     back = tables.read(folder, tables.TELEMETRY)

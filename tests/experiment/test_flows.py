@@ -107,7 +107,7 @@ def test_flows_share_the_hosts_of_a_training_job_and_slow_it(virtual, tmp_path):
         np.isfinite(table["slowdown"]) == (table["job"] == "noise")
     ).all() and beside.verdict == "faithful"
     assert beside.summary["jobs"]["noise"]["iteration_s"] == pytest.approx(table["end_s"].max())
-    assert beside.plan["links"] == alone.plan["links"]
+    assert beside.plan["links"][:8] == alone.plan["links"][:8]  # the hosts' own
     replayed = virtual(model=beside.folder / "flows.csv").table("flows")
     assert replayed["size_bytes"].tolist() == table["size_bytes"][table["job"] == "noise"].tolist()
 

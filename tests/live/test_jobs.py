@@ -202,3 +202,11 @@ def test_a_queues_rate_and_depth_are_the_commands(run, tmp_path):
     done = run(**flags, entries=tmp_path / "commands.txt")
     assert_all_delivered(done)
     assert done.iteration_s * 10_000 >= 24 / 50 and done.summary["drops"]["queue"] > 0
+
+
+def test_open_loop_flows_deliver_every_byte_and_get_their_slowdown_from_the_twin(run, tmp_path):
+    (tmp_path / "flows.csv").write_text("0,h1,h2,200kB\n0,h1,h2,1000\n1e-5,h2,h1,50kB\n")
+    done = run(topo=LINE["topo"], model=tmp_path / "flows.csv", scale=1, slowdown=20_000, twin=True)
+    assert_all_delivered(done)
+    assert done.table("flows")["delivered_bytes"].tolist() == [200_000, 1000, 50_000]
+    assert done.summary["true_size"]["slowdown"]["all"]["count"] == 3

@@ -153,6 +153,13 @@ ANSWERS = {
         ),
         "equal to anything": (_EQUAL_TO_ALL, ALL),
     },
+    "6": {
+        "plain count-min": ((ROOT / "examples/count_min.p4").read_text(), "better_than_plain"),
+        "counts ACKs": (edited(6, "std.priority != CONTROL_PRIORITY", "true"), "exact_when_alone"),
+        "counts payload": (edited(6, "std.packet_length", "(std.packet_length - 58)"), ALL),
+        "lowers a cell": (edited(6, "if (a < bytes)", "if (true)"), "never_too_low better_than_plain"),
+        "far too high": (edited(6, "least + (bit<64>)", "least + 9 * (bit<64>)"), ALL),
+    },
     "7": {
         "by bytes": (
             edited(
