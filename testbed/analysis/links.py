@@ -39,6 +39,14 @@ def table(traffic: Traffic, ecmp_bytes: Counter[tuple[str, int]]) -> Columns:
     }
 
 
+def measured(links: Columns, topology: Topology, port_source: str) -> Columns:
+    """Without the links between switches that gave no counters."""
+    if port_source != "hosts":
+        return links
+    at_host = np.isin(links["node"], list(topology.host)) | np.isin(links["peer"], list(topology.host))
+    return tables.select(links, at_host | (links["tx_bytes"] > 0))
+
+
 def imbalance(traffic: Traffic, topology: Topology) -> float | None:
     """The busiest uplink of a switch over the mean of its uplinks, weighted by traffic. 1 is even."""
     uplinks = defaultdict(list)

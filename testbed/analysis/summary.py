@@ -83,7 +83,7 @@ def sum_up(
     carried = traffic.read(folder, topology, end_s, scale, sampled)
     by_link = links.table(carried, ecmp_bytes)
     tables.write(folder, tables.FLOWS, flows)
-    tables.write(folder, tables.LINKS, by_link)
+    tables.write(folder, tables.LINKS, links.measured(by_link, topology, outcome["port_source"]))
 
     findings = [Finding(**finding) for finding in (*outcome["findings"], *before["findings"])]
     restarted = np.isin(flows["job"], [name for name, count in done.restarts.items() if count])

@@ -63,7 +63,7 @@ def check_rates(carried: Traffic, switch: str) -> list[Finding]:
         return []
     if switch == "outside":
         reason = f"Port {ports[0].number} of {ports[0].node} sent faster than this run's rate for its link."
-        return [Finding("degraded", reason, "Limit the switch's ports to that rate, or use --slowdown 1.")]
+        return [Finding("degraded", reason, "Stop other traffic there, and limit the ports to that rate.")]
     reason = f"Port {ports[0].number} of {ports[0].node} sent faster than its link can, as BMv2 lets it."
     return [Finding("degraded", reason, "Keep data in one priority queue, or use --switch embedded.")]
 
@@ -73,7 +73,7 @@ def check_telemetry(folder: Path, settings: Json) -> list[Finding]:
     if settings.get("cc", "").strip().lower() != "hpcc" or next(tables.chunks(folder, tables.IN_BAND), None):
         return []
     reason = "No switch wrote in-band telemetry, so HPCC never acted."
-    return [Finding("invalid", reason, "Apply InBandTelemetry in your program, or leave out --p4.")]
+    return [Finding("invalid", reason, "Run a program that applies InBandTelemetry, as --p4 telemetry does.")]
 
 
 def check_conservation(flows: Columns, restarted: Array) -> list[Finding]:

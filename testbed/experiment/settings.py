@@ -119,6 +119,7 @@ class Settings:
             os.path.isfile(run / f) for f in (inputs.NOTE, files.SUMMARY)
         ):
             return dataclasses.replace(settings, places=places)
+        settings = settings.replace(write_switches=None)  # the lab may have other programs by now
         if os.path.isfile(run / inputs.NOTE):
             settings = settings._with_paths(
                 lambda _, text: str(os.path.isabs(text) and inputs.copy_in(run, text) or text)

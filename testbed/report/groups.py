@@ -67,7 +67,7 @@ METRICS = (
         True,
     ),
     Metric("drops", "Drops", "packets", lambda s: sum(s["drops"].values())),
-    Metric("ecn_marks", "ECN marks", "packets", lambda s: s["ecn_marks"]),
+    Metric("ecn_marks", "ECN marks", "packets", wording.marks),
     Metric("retransmits", "Retransmits", "packets", lambda s: s["retransmits"]),
     Metric("reordered", "Reordered", "packets", lambda s: s["reordered"]),
     Metric("trims", "Trims", "packets", lambda s: s.get("trims", 0)),

@@ -137,7 +137,12 @@ def _headlines(run: Run) -> Iterator[Headline]:
         if not run.is_of_flows:
             yield Headline("Message p99", show(messages["p99_s"]), f"median {show(messages['p50_s'])}")
         yield Headline("Drops", f"{sum(summary['drops'].values()):,}", wording.drops(summary))
-        yield Headline("ECN marks", f"{summary['ecn_marks']:,}", plural(summary["retransmits"], "retransmit"))
+        marks = wording.marks(summary)
+        yield Headline(
+            "ECN marks",
+            "unknown" if marks is None else f"{marks:,}",
+            plural(summary["retransmits"], "retransmit"),
+        )
         yield from (
             Headline(key.title(), f"{summary[key]:,}", "") for key in ("trims", "pauses") if summary.get(key)
         )

@@ -126,4 +126,4 @@ def _traffic(run: Run) -> Iterator[tuple[str, str]]:
     if summary.get("pfc"):
         longest = f"; {findings.longest_paused(tables.rows(links))}" if summary["pauses"] else ""
         yield "Pauses", f"{summary['pauses']:,}{longest}"
-    yield "ECN marks", f"{summary['ecn_marks']:,}"
+    yield "ECN marks", "unknown" if (marks := wording.marks(summary)) is None else f"{marks:,}"

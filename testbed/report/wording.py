@@ -116,3 +116,8 @@ def aligned(table: Table) -> str:
 def setting(value: str | Sequence[str]) -> str:
     """A setting's text, or the texts of one that repeats."""
     return value if isinstance(value, str) else ", ".join(value)
+
+
+def marks(summary: Json) -> int | None:
+    """The ECN marks of a run, unless its switches would not tell."""
+    return None if summary["port_source"] == "hosts" else summary["ecn_marks"]

@@ -15,12 +15,15 @@ from testbed.runfolder.records import Finding, Level
 _SHARES: dict[Level, float] = {"invalid": 0.1, "degraded": 0.01}  # of an iteration
 _HOPELESS_SHARE = 0.5
 _LONGER = "Make iterations longer with a smaller --scale, or start the run from a machine nearer the servers."
+_SAME_RATES = "Limit the ports to the run's rates, or give the topology the lab's rates with --slowdown 1."
 
 
 def rates(survey: Survey) -> Iterator[Finding]:
-    """Whether each path gave what the plan asked."""
+    """Whether each path gave what the plan asked, and no more."""
     if shortfall := survey.shortfall():
         yield Finding("invalid" if shortfall[0] < _HOPELESS_SHARE else "degraded", shortfall[1], SLOWER)
+    if excess := survey.excess():
+        yield Finding("degraded", excess, _SAME_RATES)
 
 
 def senders(reports: Mapping[str, FinalReport], packet_s: float, run_s: float) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import socket
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from testbed import scaling
@@ -29,6 +29,7 @@ from testbed.topology.routes import Routes
 from testbed.topology.servers import Server
 
 FULL_SHARE = 0.9  # a path that gives this much of a rate counts as giving it
+_SPARE_SHARE = 1.1  # and one that gives this much has ports that are faster than the run's links
 
 _FLOOD_S, _FLOOD_BYTES, _FLOOD_EXCESS = 0.6, 10**9, 1.25
 _USABLE_SHARE = 0.85  # of a path that is slower than its links: a CPU may be what limits it, and that varies
@@ -68,6 +69,19 @@ class Survey:
             f"{path.source} could send only {format_rate(path.measured_bps)} to {path.destination}, "
             f"and the plan asks for {asked}."
         )
+
+    def excess(self) -> str | None:
+        """A sentence, if the lab has room that the run's links lack."""
+        path = max(self.paths, key=self.share, default=None)
+        if not path or self.share(path) <= _SPARE_SHARE:
+            return None
+        asked = format_rate(self.scale.emulated_rate(path.designed_bps))
+        slowest = min(self.paths, key=self.share)
+        other = f" {slowest.source} to {slowest.destination} gave only {format_rate(slowest.measured_bps)}."
+        return (
+            f"The path from {path.source} to {path.destination} carries {format_rate(path.measured_bps)} "
+            f"or more, and this run's links {asked}. So flows that share a link finish too soon."
+        ) + other * (self.share(slowest) < self.share(path) / 2)
 
     def announcement(self, setup: Setup) -> Iterator[str]:
         """What the run is about to do to the lab."""
@@ -127,7 +141,8 @@ def take(run: RunOptions, plan: Plan, programs: Programs) -> Survey:
         fastest_bps = max(plan.topology.uplink(host).link.rate_bps for host in servers)
         share = min(share, _MOST_FRAMES_PER_S * 8 * plan.wire.frame_bytes / fastest_bps)
     hops_per_s = share * (plan.load.peak_hops_per_s or 1)
-    scale = scaling.for_wall_clock(plan.load, run.budget, hops_per_s, run.scale, run.slowdown)
+    load = replace(plan.load, rates_are_emulated=True)  # so that a short job is not slowed for being short
+    scale = scaling.for_wall_clock(load, run.budget, hops_per_s, run.scale, run.slowdown)
     return Survey(servers, scale, measured, failure)
 
 

@@ -67,16 +67,22 @@ def test_clocks_and_latency_are_judged_beside_an_iteration():
     ("measured_bps", "levels"), [(0.95e9, []), (0.8e9, ["degraded"]), (0.3e9, ["invalid"])]
 )
 def test_a_host_that_cannot_send_what_the_plan_asks_is_named(measured_bps, levels):
-    paths = survey.Path("h1", "h2", 100e9, 2e9), survey.Path("h2", "h1", 100e9, measured_bps)
+    paths = survey.Path("h1", "h2", 100e9, 1.02e9), survey.Path("h2", "h1", 100e9, measured_bps)
     findings = list(checks.rates(survey.Survey({}, Scale(1, 100), paths)))
     assert [finding.level for finding in findings] == levels
     assert all(finding.reason.startswith("h2 could send only") for finding in findings)
 
 
+def test_a_lab_with_faster_ports_than_the_runs_links_is_not_faithful_and_its_slow_path_is_named():
+    paths = survey.Path("h1", "h2", 100e9, 3e9), survey.Path("h2", "h1", 100e9, 1.05e9)
+    [finding] = checks.rates(survey.Survey({}, Scale(1, 100), paths))
+    assert finding.level == "degraded" and "too soon. h2 to h1 gave only 1.05 Gbit/s" in finding.reason
+
+
 def test_a_port_that_was_not_slowed_down_with_the_servers_is_named():
     carried = SimpleNamespace(overrun=[SimpleNamespace(node="s1", number=3)])
     [finding] = verdict.check_rates(carried, "outside")
-    assert "Port 3 of s1" in finding.reason and "--slowdown 1" in finding.advice
+    assert "Port 3 of s1" in finding.reason and "limit the ports" in finding.advice
 
 
 def test_an_agent_that_fell_behind_is_named():

@@ -8,6 +8,7 @@ import pytest
 
 import testbed
 from testbed import report
+from testbed.experiment.settings import Settings
 from testbed.live.servers import protocol, session
 from testbed.live.servers.team import LaunchedTeam
 from testbed.topology.servers import Server
@@ -36,6 +37,7 @@ def test_a_black_box_has_the_hosts_figures_and_a_failed_server_restarts(run):
     done = run(iterations=2, fault="fail:h2@50%")
     assert_all_delivered(done)
     assert done.summary["restarts"] == 1 and done.summary["port_source"] == "hosts"
+    assert done.verdict != "faithful" and "finish too soon" in "".join(done.summary["verdict"]["reasons"])
     assert done.table("links")["tx_bytes"].min() > done.summary["bytes"]["planned"] / 2
     assert done.iteration_s > 0.9 * done.summary["predicted_iteration_s"]  # nothing but the agents paces it
 
@@ -78,3 +80,10 @@ def test_an_agent_whose_channel_falls_silent_ends_by_itself():
         pong = protocol.decode(agent.stdout.readline())
         assert pong.sent_s == 5.0 and pong.clock_s == pytest.approx(time.monotonic(), abs=1)
         assert agent.wait(5) < 0
+
+
+def test_repeating_a_run_does_not_write_to_the_switches_again(tmp_path):
+    (tmp_path / "experiment.yaml").write_text("write_switches: true\nseed: 3\n")
+    assert Settings.read(tmp_path).run.write_switches
+    (tmp_path / "summary.json").write_text("{}")
+    assert Settings.read(tmp_path).given == {"seed": "3"}
