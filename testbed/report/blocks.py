@@ -190,7 +190,42 @@ class Code:
     text: str
 
 
-Block = Chart | Table | Code | str
+@dataclass(frozen=True)
+class Frame:
+    """The words above one frame of a playback."""
+
+    phase: str
+    detail: str
+    time: str
+    counts: str
+
+
+@dataclass(frozen=True)
+class FaultMark:
+    """When and where a playback shows a fault."""
+
+    label: str
+    frames: range
+    edges: Sequence[int]
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Playback:
+    """The fabric over time. An array has a row for each frame, and a column for each end of each edge."""
+
+    caption: str
+    fabric: Graph  # its `value_label` is the unit of the queues
+    frames: Sequence[Frame]
+    faults: Sequence[FaultMark]
+    loads: Array
+    queues: Array
+    marking: Array
+    dropping: Array
+    paused: Array
+
+
+Block = Chart | Table | Code | Playback | str
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from testbed.analysis.verdict import LEVELS
 from testbed.base.units import format_size
 from testbed.report import findings, wording
 from testbed.report.blocks import Block, Chart, Code, Headline, Page, Section, Table
-from testbed.report.charts import completion, flows, network, scores, telemetry, timeline, timing
+from testbed.report.charts import completion, flows, network, playback, scores, telemetry, timeline, timing
 from testbed.report.render import document
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder import files
@@ -44,6 +44,7 @@ def of_run(run: Run, carried: traffic.Traffic | None = None) -> Page:
             carried = traffic.of(run)
         ways = [f"{wording.switch_and_clock(r.summary)}, {r.scale}" for r in (run.twin, run) if r]
         scope = f"It is shrunk, so {findings.scope(run)}." if leading.shrunk else ""
+        shown = traffic.of(leading) if run.twin else carried
         return Page(
             title=f"{summary['model']} on {summary['topology']}",
             subtitle=f"{_size(run.plan, run.topology)} · {' · also ran on '.join(ways)}",
@@ -56,7 +57,8 @@ def of_run(run: Run, carried: traffic.Traffic | None = None) -> Page:
                 *([f"The program also ran {findings.also_ran(run)}."] if run.twin else ()),
             ],
             sections=[
-                *_sections(leading, traffic.of(leading) if run.twin else carried),
+                Section("Play", [playback.of(leading, shown)]),
+                *_sections(leading, shown),
                 *_beside_twin(run, carried),
                 Section("Settings", list(_settings(run))),
             ],

@@ -27,7 +27,7 @@ _MOST_TABLE_ROWS = 50
 Pairs = Iterable[tuple[str, str, float]]
 
 
-def _layout(topology: Topology) -> dict[str, Node]:
+def layout(topology: Topology) -> dict[str, Node]:
     """Tier above tier, each node in the order of the nodes below it."""
     tiers: dict[int, list[str]] = defaultdict(list)
     for switch in topology.switches:
@@ -59,7 +59,7 @@ def drawing(
     faults: Mapping[tuple[str, int], str],
 ) -> Graph:
     """The fabric, with each link in the colour of its busier direction. `loads` is by sending port."""
-    nodes, edges = _layout(topology), []
+    nodes, edges = layout(topology), []
     for link in topology.links:
         forth, back = loads.get((link.a, link.a_port), 0), loads.get((link.b, link.b_port), 0)
         label = f"{link.a} → {link.b}: {percent(forth)}\n{link.b} → {link.a}: {percent(back)}"

@@ -28,22 +28,25 @@ def time_axis(run: Run) -> TimeAxis:
     """The run's real time, with the phases of its critical path and its faults."""
     end_s = run.summary["duration_s"] or 1.0
     factor, unit = time_unit(end_s)
-    edges_s = np.linspace(0, end_s, _PHASE_BINS + 1)
-    shares: dict[str, Array] = {}
-    main = next(iter(run.summary["jobs"]), None)
-    for chunk in tables.chunks(run.folder, tables.CRITICAL_PATH, ("job", "phase", "start_s", "end_s")):
-        path = chunk if main is None else tables.select(chunk, chunk["job"] == main)
-        for phase in dict.fromkeys(path["phase"]):
-            starts, ends = (path[name][path["phase"] == phase] for name in ("start_s", "end_s"))
-            shares[phase] = shares.get(phase, 0) + intervals.spread(starts, ends, ends - starts, edges_s)
-    phases = [Span(start, end, phase) for phase, start, end in dominant(shares, edges_s * factor)]
+    band = phases(run, next(iter(run.summary["jobs"]), None), np.linspace(0, end_s, _PHASE_BINS + 1), factor)
     faults = [
         Span(
             f["start_s"] * factor, (end_s if f["end_s"] is None else f["end_s"]) * factor, "fault", f["fault"]
         )
         for f in run.summary["faults"]
     ]
-    return TimeAxis(f"real time ({unit})", factor, end_s * factor, phases, faults)
+    return TimeAxis(f"real time ({unit})", factor, end_s * factor, band, faults)
+
+
+def phases(run: Run, job: str | None, edges_s: Array, factor: float = 1.0) -> list[Span]:
+    """The phases that fill most of each bin of a job's critical path. None is a run's only job."""
+    shares: dict[str, Array] = {}
+    for chunk in tables.chunks(run.folder, tables.CRITICAL_PATH, ("job", "phase", "start_s", "end_s")):
+        path = chunk if job is None else tables.select(chunk, chunk["job"] == job)
+        for phase in dict.fromkeys(path["phase"]):
+            starts, ends = (path[name][path["phase"] == phase] for name in ("start_s", "end_s"))
+            shares[phase] = shares.get(phase, 0) + intervals.spread(starts, ends, ends - starts, edges_s)
+    return [Span(start, end, phase) for phase, start, end in dominant(shares, edges_s * factor)]
 
 
 def dominant(shares: Mapping[str, Array], edges: Array) -> Iterator[tuple[str, float, float]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from testbed.base import outputs
 from testbed.base.errors import InputError
 from testbed.report.blocks import Page
-from testbed.report.render import interactive
+from testbed.report.render import interactive, player
 from testbed.runfolder import files
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
@@ -35,6 +35,7 @@ def _document(page: Page) -> bytes:
         page=page,
         policy=_POLICY,
         figures=files.plain({chart.name: interactive.draw(chart) for chart in page.charts}),
+        pack=player.pack,
         plotly=library.name,
     )
     # As text, its 5 MB would take 0.05 s to decode, copy and encode.

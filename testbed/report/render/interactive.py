@@ -215,7 +215,8 @@ def _timeline(chart: Timeline) -> Json:
     return _figure(data, 125 + row_px * len(chart.rows), chart.x, y, showlegend=True)
 
 
-def _shade(share: float) -> str:
+def shade(share: float) -> str:
+    """The colour of a load, from 0 to 1."""
     stops = np.array([list(bytes.fromhex(color[1:])) for color in blocks.LOAD_COLORS])
     places = np.linspace(0, 1, len(stops))
     return "#" + bytes(round(np.interp(share, places, channel)) for channel in stops.T).hex()
@@ -239,7 +240,7 @@ def _graph(chart: Graph) -> Json:
         shades.setdefault(round(edge.load / top * _LOAD_SHADES) / _LOAD_SHADES, []).append(edge)
     data = [lines([edge for edge in chart.edges if edge.fault], blocks.FAULTY_LINK_COLOR, 14)]
     for share, edges in sorted(shades.items()):
-        data.append(lines(edges, _shade(share), 0.4 + 1.4 * share**2 if chart.crowded else 1.5 + 3 * share))
+        data.append(lines(edges, shade(share), 0.4 + 1.4 * share**2 if chart.crowded else 1.5 + 3 * share))
     # Links cross at their middles, so the hover points sit a third of the way along.
     tips = _tips(
         [(2 * edge.a.x + edge.b.x) / 3 for edge in chart.edges],
