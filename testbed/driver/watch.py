@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import rich
@@ -15,6 +15,7 @@ from rich.text import Text
 
 from testbed.base.units import format_duration
 from testbed.driver.setup import Setup
+from testbed.plan.open_loop import CATEGORY as FLOWS
 from testbed.runfolder.records import PortSample
 
 _REFRESH_S, _LINE_PERIOD_S = 0.25, 1.0
@@ -31,16 +32,18 @@ class _Row(NamedTuple):
 
 
 class Watch:
-    """A table that is redrawn in place; where the output is no terminal, a line a second."""
+    """A table that is redrawn in place, and stays; where the output is no terminal, a line a second."""
 
     def __init__(self, setup: Setup) -> None:
         self._ports, self._scale = setup.topology.ports, setup.job.scale
         self._links = setup.links
         self._queues = setup.queues(self._links)
         self._console = rich.get_console()
-        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._live = Live(console=self._console, auto_refresh=False)
         self._before: dict[tuple[str, int], PortSample] = {}
         self._due_s = 0.0
+        self._activities = setup.job.activities
+        self._unshown: tuple[Iterable[PortSample], float, Collection[int]] | None = None
 
     def __enter__(self) -> Watch:
         if self._console.is_terminal:
@@ -48,12 +51,20 @@ class Watch:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._live.stop()
+        try:
+            if self._unshown:
+                self._draw(*self._unshown)
+        finally:
+            self._live.stop()
 
-    def show(self, samples: Iterable[PortSample], share_done: float) -> None:
-        """Take one poll of all ports. Most calls return at once, without reading the samples."""
-        if time.monotonic() < self._due_s:
-            return
+    def show(self, samples: Iterable[PortSample], share_done: float, under_way: Collection[int]) -> None:
+        """Take one poll of all ports, and the activities then. Most calls do not read the samples."""
+        self._unshown = samples, share_done, under_way
+        if time.monotonic() >= self._due_s:
+            self._draw(*self._unshown)
+
+    def _draw(self, samples: Iterable[PortSample], share_done: float, under_way: Collection[int]) -> None:
+        self._unshown = None
         now = {(each.switch, each.port): each for each in map(PortSample._make, samples)}
         rows = [self._row(self._before[key], sample) for key, sample in now.items() if key in self._before]
         self._before = now
@@ -61,6 +72,8 @@ class Watch:
             return
         real_s = self._scale.real_s(next(iter(now.values())).time_s)
         heading = f"{share_done:.0%} done, {format_duration(real_s)} of real time"
+        if phases := self._phases(under_way):
+            heading += f", in {phases}"
         if self._console.is_terminal:
             self._live.update(Group(Text(heading), self._table(rows)), refresh=True)
         else:
@@ -68,6 +81,14 @@ class Watch:
             queue = "" if top.queue_packets is None else f", queue {top.queue_packets} packets"
             print(f"{heading}; busiest: {top.name} at {top.load:.0%}{queue}", flush=True)
         self._due_s = time.monotonic() + (_REFRESH_S if self._console.is_terminal else _LINE_PERIOD_S)
+
+    def _phases(self, under_way: Collection[int]) -> str:
+        """Such as `backward + gradients`, with each job's name where there are several."""
+        by_job: dict[str, dict[str, None]] = {}
+        for activity in map(self._activities.__getitem__, sorted(under_way)):
+            if activity.category != FLOWS:
+                by_job.setdefault(activity.job, {})[activity.phase] = None
+        return ", ".join(" + ".join(phases) + f" (job {job})" * bool(job) for job, phases in by_job.items())
 
     def _row(self, before: PortSample, now: PortSample) -> _Row:
         port = self._ports[now.switch][now.port]

@@ -33,6 +33,7 @@ class Tick(NamedTuple):
 
     share_done: float
     samples: list[PortSample]
+    under_way: set[int]  # activities
 
 
 def follower(setup: Setup, progress: Progress, stack: ExitStack) -> Callable[[Tick], None]:
@@ -40,7 +41,7 @@ def follower(setup: Setup, progress: Progress, stack: ExitStack) -> Callable[[Ti
     if not setup.options.watch:
         return lambda tick: progress(tick.share_done)
     watch = stack.enter_context(Watch(setup))
-    return lambda tick: watch.show(tick.samples, tick.share_done)
+    return lambda tick: watch.show(tick.samples, tick.share_done, tick.under_way)
 
 
 class Site(Protocol):
@@ -173,7 +174,8 @@ class Supervisor:
         """Tell of a poll."""
         by_steps = sum(status.progress for status in self._status.values()) / len(self._status)
         by_time = min(1.0, max(0.0, self._now() / self._expected_s))
-        self._tell(Tick((by_steps + by_time) / 2, samples if self._setup.options.watch else []))
+        under_way = {each for status in self._status.values() for each in status.under_way}
+        self._tell(Tick((by_steps + by_time) / 2, samples if self._setup.options.watch else [], under_way))
 
     def _work_of(self, host: str) -> str:
         """The first message that a host is not known to have got through."""

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Protocol
 
 from testbed.job import Job, When
@@ -170,6 +171,17 @@ class Runner:
     def computing(self) -> bool:
         """Whether a timer is running, so that silence on the fabric is no sign of being stuck."""
         return bool(self._gaps) or self._resume_timer is not None
+
+    @property
+    def under_way(self) -> tuple[int, ...]:
+        """The activities of the oldest running gap and the oldest message, apart from the background."""
+        job = self.job
+        gaps, messages = (gap.step for gap in self._gaps.values()), (self._decode(t)[1] for t in self._sent)
+        found: list[int] = []
+        for steps in gaps, messages:
+            activities = (job.steps[step].activity for step in steps)
+            found += islice((each for each in activities if not job.activities[each].background), 1)
+        return tuple(found)
 
     def start(self) -> None:
         """Begin the first iteration now."""

@@ -98,7 +98,7 @@ class Clock:
             share = min(self._feeder.progress, *(runner.progress for runner in self._runners))
             self._progress(share)
             if self._watch:
-                self._watch.show(samples, share)
+                self._watch.show(samples, share, {each for r in self._runners for each in r.under_way})
         if self._now_s >= self._check_s:
             self._check_progress()
 

@@ -115,7 +115,7 @@ class Agent:
         runner, transport = self._runner, self._transport
         self._said_done = runner.done
         steps, self._steps = self._steps, []
-        state = runner.progress, runner.done, runner.attempt, runner.computing
+        state = runner.progress, runner.done, runner.attempt, runner.computing, runner.under_way
         self._supervisor.send(Status(*state, transport.activity(), steps, transport.telemetry()))
 
     def _obey(self) -> None:

@@ -64,6 +64,7 @@ class Status(NamedTuple):
     done: bool
     attempt: int
     computing: bool
+    under_way: tuple[int, ...]  # see `Runner.under_way`
     activity: int
     steps: list[StepRecord]
     telemetry: Telemetry

@@ -1,0 +1,43 @@
+import io
+import re
+
+import rich
+from rich.console import Console
+
+import testbed
+from testbed.cli.main import main
+from testbed.driver import watch
+
+RUN = ["run", "--clock", "virtual", "--watch"]
+
+
+def headings(capsys):
+    return re.findall(r"^\d+% done, .* of real time(.*); busiest", capsys.readouterr().out, re.M)
+
+
+def test_it_names_the_phases_that_the_hosts_were_in(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(watch, "_LINE_PERIOD_S", 0)
+    assert main([*RUN, "--model", "gpt2", "--dp", "16", "--scale", "100", "--out", str(tmp_path)]) == 0
+    named = [phase for heading in headings(capsys) for phase in heading.removeprefix(", in ").split(" + ")]
+    assert list(dict.fromkeys(named)) == ["forward", "backward", "gradients", "optimizer"]
+    assert set(named) == set(testbed.load(tmp_path).table("timeline")["phase"])
+
+
+def test_each_of_several_jobs_is_named_and_open_loop_flows_have_no_phase(tmp_path, capsys):
+    (tmp_path / "b.yaml").write_text("model: alltoall\nsize: 1MB\ndp: 2\n")
+    jobs = ["--model", "incast", "--size", "1MB", "--dp", "2", "--job", str(tmp_path / "b.yaml")]
+    assert main([*RUN, *jobs, "--out", str(tmp_path / "jobs")]) == 0
+    assert headings(capsys)[0] == ", in incast (job main), alltoall (job b)"
+    assert main([*RUN, "--model", "flows", "--duration", "100us", "--out", str(tmp_path / "flows")]) == 0
+    assert set(headings(capsys)) == {""}
+
+
+def test_the_table_of_the_last_poll_stays_on_a_terminal(tmp_path, monkeypatch):
+    screen = io.StringIO()
+    console = Console(file=screen, force_terminal=True, color_system=None, width=100, _environ={})
+    monkeypatch.setattr(rich, "get_console", lambda: console)
+    assert main([*RUN, "--model", "incast", "--size", "1MB", "--out", str(tmp_path)]) == 0
+    left = screen.getvalue().rpartition("\x1b[2K")[2]  # what no line was erased after
+    marks = testbed.load(tmp_path).summary["ecn_marks"]
+    assert marks and re.search(rf"leaf1 -> h1 .* {marks:,} +0 *\n", left)
+    assert "of real time, in incast" in left
