@@ -12,7 +12,7 @@ import pytest
 import testbed
 from testbed import report
 from testbed.analysis import traffic
-from testbed.report import pages
+from testbed.report.blocks import Page, Section
 from testbed.report.charts import playback
 from testbed.report.render import document, player
 from testbed.runfolder import files, tables
@@ -29,7 +29,7 @@ def run(tmp_path_factory):
     """Its frames are half a second long. Its faults last from 1 to 2 s, from 6 s on, and for an instant."""
     faults = [
         FaultRecord(NAME, 10, 20, 2),
-        FaultRecord("slow:H2:2", 60, None, 0),
+        FaultRecord("slow:H2:2@6s", 60, None, 0),
         FaultRecord("x", 32, 32, 1),
     ]
     forward, *others = by_hand.JOB.activities
@@ -69,7 +69,7 @@ def test_the_frames_are_the_run_that_was_written_by_hand(run):
     assert by_port(data, "states")[FULL][:8] == [0, 0, 1, 3, 3, 3, 0, 0]
     assert [frame[0] for frame in data["frames"]] == ([NAME] * 2 + ["gradients"] * 4 + ["optimizer"] * 2) * 2
     assert [frame[1] for frame in data["frames"]] == ["iteration 1"] * 8 + ["iteration 2"] * 8
-    assert data["frames"][-1][2:] == ["8.0 s", "40 marks, 6 drops"]
+    assert data["frames"][-1][2:] == ["8.0 s", "40 marks, 6 queue drops in the shrunk run"]
     assert data["unit"] == "emulated packets"
 
 
@@ -95,7 +95,7 @@ def test_past_the_limits_it_keeps_the_links_that_matter_and_their_peaks(run, mon
     assert by_port(data, "loads")[FULL] == [33, 100, 0, 67, 67, 0]
     assert by_port(data, "queues")[FULL] == [50, 50, 0, 50, 50, 0]
     assert [set(ends) for ends in list(by_port(data, "loads"))[::2]] == [set(FULL), {"leaf2", "spine1"}]
-    assert data["frames"][-1][3] == "40 marks, 6 drops"
+    assert data["frames"][-1][3] == "40 marks, 6 queue drops in the shrunk run"
     assert "The leading 2 of 16 links" in playback.of(run, traffic.of(run)).caption
 
 
@@ -108,7 +108,7 @@ def agrees_with_links_csv(run):
         assert max(queues[port]) == np.nan_to_num(link["queue_max"])
         assert any(state & 1 for state in states[port]) == bool(link["ecn_marks"])
     marks, drops = (sum(link[key] for link in links) for key in ("ecn_marks", "drops"))
-    assert data["frames"][-1][3] == f"{marks:,} marks, {drops:,} drops"
+    assert data["frames"][-1][3] == f"{marks:,} marks, {drops:,} queue drops so far"
     return data
 
 
@@ -134,7 +134,8 @@ def test_open_loop_flows_play_without_a_phase(tmp_path):
 
 
 STEERING = """<script>
-const press = (key, shiftKey) => document.body.dispatchEvent(new KeyboardEvent("keydown", {key, shiftKey, bubbles: true}));
+const press = (key, shiftKey) =>
+  document.body.dispatchEvent(new KeyboardEvent("keydown", {key, shiftKey, bubbles: true}));
 const count = (selector, test) => [...document.querySelectorAll(selector)].filter(test).length;
 const seen = [];
 const look = () => seen.push([
@@ -151,9 +152,10 @@ setTimeout(() => { look(); document.body.dataset.seen = encodeURIComponent(JSON.
 
 @needs_chromium
 def test_the_keys_and_the_slider_play_it_in_chromium_and_names_stay_text(run, tmp_path):
-    whole = pages.of_run(run)
-    page = document.write(replace(whole, findings=(), sections=whole.sections[:1]), tmp_path / "page.html")
-    page.write_text(page.read_text("utf-8") + STEERING, "utf-8")
+    section = Section("Play", [playback.of(run, traffic.of(run))])
+    page = document.write(Page(title="", subtitle="", sections=[section]), tmp_path / "page.html")
+    without_charts = page.read_text("utf-8").partition('<script id="figures"')[0]  # which take seconds
+    page.write_text(without_charts + STEERING, "utf-8")
     dom, console = open_page(page, tmp_path / "profile")
     assert console == []
     assert json.loads(unquote(re.search('data-seen="(.*?)"', dom)[1])) == [

@@ -40,7 +40,7 @@ def of(run: Run, carried: Traffic) -> Playback:
         return np.add.reduceat(values[rows], firsts, axis=1).T
 
     def happened(*columns: str) -> Array:
-        return total(sum(carried.series[name] for name in columns)) > _LEAST_COUNT
+        return np.sum([total(carried.series[name]) for name in columns], axis=0) > _LEAST_COUNT
 
     queues = np.nan_to_num(np.fmax.reduceat(carried.series["queue_max"][rows], firsts, axis=1)).T
     nodes, ends = network.layout(topology), {name for link in links for name in (link.a, link.b)}
@@ -97,7 +97,7 @@ def _frames(run: Run, carried: Traffic, firsts: Array, edges_s: Array) -> list[F
     iterations = run.table("iterations")
     own = iterations["job"] == jobs[0] if jobs[0] is not None else slice(None)
     numbers, ends_s = iterations["iteration"][own], iterations["end_s"][own]
-    words = {"ecn_marks": "mark", "drops": "drop", "trims": "trim"}
+    words = {"ecn_marks": "mark", "drops": "queue drop", "trims": "trim"}
     counts = {
         word: np.rint(np.add.reduceat(carried.series[name].sum(axis=0), firsts).cumsum())
         for name, word in words.items()
@@ -105,7 +105,7 @@ def _frames(run: Run, carried: Traffic, firsts: Array, edges_s: Array) -> list[F
     }
     factor, unit = timing.time_unit(edges_s[-1])
     digits = max(0, int(np.ceil(-np.log10(edges_s[1] * factor))))
-    frames = []
+    frames, since = [], " in the shrunk run" if run.shrunk else " so far"
     for frame, middle_s in enumerate(middles_s):
         main, *others = (each[frame] or "" for each in phases)
         details = [f"job {jobs[0]}"] if others else []
@@ -117,7 +117,7 @@ def _frames(run: Run, carried: Traffic, firsts: Array, edges_s: Array) -> list[F
                 phase=FLOWS if run.is_of_flows else main,
                 detail=" · ".join(details),
                 time=f"{edges_s[frame + 1] * factor:,.{digits}f} {unit}",
-                counts=", ".join(plural(int(sums[frame]), word) for word, sums in counts.items()),
+                counts=", ".join(plural(int(sums[frame]), word) for word, sums in counts.items()) + since,
             )
         )
     return frames
@@ -138,7 +138,7 @@ def _mark(fault: Json, topology: Topology, links: list[Link], edges_s: Array) ->
     frames = range(first, max(first + 1, int(np.searchsorted(edges_s, end_s))))
     struck = _has(fault)
     edges = [place for place, link in enumerate(links) if _ends(link)[0] in struck]
-    return FaultMark(fault["fault"], frames, edges, _server(fault["fault"], topology))
+    return FaultMark(fault["fault"].partition("@")[0], frames, edges, _server(fault["fault"], topology))
 
 
 def _server(fault: str, topology: Topology) -> list[str]:

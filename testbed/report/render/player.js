@@ -103,8 +103,8 @@
       for (const halo of fault.halos) halo.style.display = active.includes(fault) ? "" : "none";
       for (const host of fault.hosts) nodes[host].box.classList.toggle("struck", struck.has(host));
     }
-    const texts = { phase, detail, time, deepest, counts: `${counts} so far` };
-    texts.faults = active.map((fault) => fault.label).join(" · ");
+    const texts = { phase, detail, time, deepest, counts };
+    texts.faults = active.map((fault) => fault.label).join("\n");
     if (!run.peak) texts.deepest = "";
     for (const [id, text] of Object.entries(texts)) byId(id).textContent = text;
     byId("phase").style.background = phase ? colors.get(phase) : "";
@@ -137,7 +137,7 @@
   byId("fill").onclick = () => {
     if (document.fullscreenElement) document.exitFullscreen();
     else player.requestFullscreen();
-    slider.focus(); // or the next space would press this button again
+    byId("fill").blur(); // or the next space would press this button again
   };
   // The keys are the player's while most of it is on the screen, and else the page's.
   document.addEventListener("keydown", (event) => {
