@@ -88,6 +88,8 @@ def _run(
                     clock.run()
             finally:
                 outcome = observer.outcome(clock.conductor, clock.done)
+            if watch:
+                watch.show(observer.last, 1.0, ())
         ends_s = observer.ends_s | observer.feeder.ends_s
         ends_s = {job: setup.job.scale.real_s(end_s) for job, end_s in ends_s.items()}
         lost_s = {

@@ -46,6 +46,7 @@ class Observer:
         self._predicted_s = max(setup.job.scale.emulated_s(setup.plan.run_s), fabric.tuning.rtt)
         self._period_s = self._predicted_s / samples
         self.next_s = 0.0
+        self.last: Iterator[PortSample] = iter(())  # the ports as `finish` found them
         self.ends_s: dict[str, float] = {}  # of each job's training, so far
         self.sampled: list[Columns] = []  # spares the summary the reading of ports.csv
         self.feeder = Feeder(setup.job, fabric.transport, recorder)
@@ -104,7 +105,7 @@ class Observer:
         self._recorder.flows(roce_records.flow_totals(fabric.transport.flow_counts()))
         if faults := conductor.records():
             self._recorder.faults(faults)
-        self.sample(max(fabric.network.now_s, self._sampled_s + 1e-9), final=True)
+        self.last = self.sample(max(fabric.network.now_s, self._sampled_s + 1e-9), final=True)
         self.sampler.flush()
         self._witness.finish(self._sampled_s, done())
 

@@ -18,8 +18,8 @@ def headings(capsys):
 def test_it_names_the_phases_that_the_hosts_were_in(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(watch, "_LINE_PERIOD_S", 0)
     assert main([*RUN, "--model", "gpt2", "--dp", "16", "--scale", "100", "--out", str(tmp_path)]) == 0
-    named = [phase for heading in headings(capsys) for phase in heading.removeprefix(", in ").split(" + ")]
-    assert list(dict.fromkeys(named)) == ["forward", "backward", "gradients", "optimizer"]
+    named = re.findall(r"(?:, in| \+) (\w+)", "".join(headings(capsys)))
+    assert list(dict.fromkeys(named)) == ["forward", "backward", "gradients", "optimizer", "parameters"]
     assert set(named) == set(testbed.load(tmp_path).table("timeline")["phase"])
 
 
@@ -38,6 +38,6 @@ def test_the_table_of_the_last_poll_stays_on_a_terminal(tmp_path, monkeypatch):
     monkeypatch.setattr(rich, "get_console", lambda: console)
     assert main([*RUN, "--model", "incast", "--size", "1MB", "--out", str(tmp_path)]) == 0
     left = screen.getvalue().rpartition("\x1b[2K")[2]  # what no line was erased after
-    marks = testbed.load(tmp_path).summary["ecn_marks"]
-    assert marks and re.search(rf"leaf1 -> h1 .* {marks:,} +0 *\n", left)
-    assert "of real time, in incast" in left
+    marks = sum(map(int, re.findall(r" -> .* (\d+) +\d+ *$", left, re.M)))
+    assert marks == testbed.load(tmp_path).summary["ecn_marks"] > 0
+    assert left.startswith("100% done")
