@@ -19,7 +19,7 @@ from testbed.live.agent.messages import Order, Report
 from testbed.live.fabric.linux import InterfaceCounts
 from testbed.topology.graph import Topology
 
-PROTOCOL = 1  # raise it when a message changes its meaning
+PROTOCOL = 2  # raise it when a message changes its meaning
 GREETING = "testbed-agent"  # the first line is this word and VERSION; a login's own output may come before
 PING_S = 0.1
 ORPHAN_S = 6  # an agent that has had no ping for this long ends
