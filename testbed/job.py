@@ -7,9 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from testbed.base.notes import Note
 from testbed.base.units import PAYLOAD_BYTES, ROCE_HEADER_BYTES
 from testbed.scaling import Scale
@@ -86,18 +83,16 @@ class Arrivals:
 
     hosts: tuple[str, ...]
     jobs: tuple[str, ...]
-    rows: NDArray[Any]  # of ARRIVAL
+    rows: Any  # a NumPy array of ARRIVAL
 
 
 # `job`, `source` and `destination` are places in the lists of names. The first two times are real.
-ARRIVAL = np.dtype(
-    [
-        *((name, "i4") for name in ("job", "source", "destination", "source_port")),
-        *((name, "f8") for name in ("start_s", "ideal_s")),
-        *((name, "i8") for name in ("size_bytes", "planned_bytes")),
-        ("is_incast", "?"),
-    ]
-)
+ARRIVAL = [
+    *((name, "i4") for name in ("job", "source", "destination", "source_port")),
+    *((name, "f8") for name in ("start_s", "ideal_s")),
+    *((name, "i8") for name in ("size_bytes", "planned_bytes")),
+    ("is_incast", "?"),
+]
 
 
 class FiveTuple(NamedTuple):
@@ -197,7 +192,7 @@ class Job:
         yield from (flow[:2] for flow in self.flows)
         if self.arrivals:
             hosts, rows = self.arrivals.hosts, self.arrivals.rows
-            for key in np.unique(rows["source"].astype(int) * len(hosts) + rows["destination"]).tolist():
+            for key in sorted(set((rows["source"].astype(int) * len(hosts) + rows["destination"]).tolist())):
                 yield hosts[key // len(hosts)], hosts[key % len(hosts)]
 
     @cached_property
