@@ -76,6 +76,11 @@ class Flow(NamedTuple):
     destination: str
     source_port: int  # seeded, and unique on the source host
 
+    @property
+    def is_member(self) -> bool:
+        """Whether it is a host's part in a `Tree`."""
+        return self.source == self.destination
+
 
 @dataclass(frozen=True, eq=False)
 class Arrivals:
@@ -93,6 +98,42 @@ ARRIVAL = [
     *((name, "i8") for name in ("size_bytes", "planned_bytes")),
     ("is_incast", "?"),
 ]
+
+
+CHUNK_HEADER_BYTES, BLOCK_BYTES = 58, 256  # of in-network aggregation; a block is 64 values
+WRONG_SUM = "a wrong sum"  # starts the error
+
+
+class Branch(NamedTuple):
+    """One switch of a tree."""
+
+    switch: str
+    parent: int  # a port; 0 at the root
+    children: tuple[int, ...]
+    below: tuple[int, ...]  # the members under it, by their places
+    first_slot: int
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Switches that add up one kind of collective for some hosts. Each host has a flow to itself."""
+
+    number: int  # from 1
+    kind: str
+    hosts: tuple[str, ...]
+    ports: tuple[int, ...]  # of the hosts
+    branches: tuple[Branch, ...]  # the root's first
+    slots: int
+    values: int  # in a full packet
+    seed: int
+    flows: tuple[int, ...] = ()
+    collectives: tuple[str, ...] = ()  # those of an iteration, in order
+    sends_zeros: bool = False  # in place of no values, as BMv2 cannot add a sum to a short packet
+
+    def way_up(self, place: int) -> list[tuple[str, int]]:
+        """The sending ports from one member to the root."""
+        above = [(each.switch, each.parent) for each in self.branches[:0:-1] if place in each.below]
+        return [(self.hosts[place], self.ports[place]), *above]
 
 
 class FiveTuple(NamedTuple):
@@ -174,6 +215,7 @@ class Job:
     notes: tuple[Note, ...] = ()
     placement: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each job's hosts, by rank
     arrivals: Arrivals | None = None  # numbered after `flows`. For agents they are steps instead.
+    trees: tuple[Tree, ...] = ()
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -189,7 +231,8 @@ class Job:
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """The source and the destination of every flow, some more than once."""
-        yield from (flow[:2] for flow in self.flows)
+        yield from (flow[:2] for flow in self.flows if not flow.is_member)
+        yield from ((host, tree.hosts[0]) for tree in self.trees for host in tree.hosts[1:])
         if self.arrivals:
             hosts, rows = self.arrivals.hosts, self.arrivals.rows
             for key in sorted(set((rows["source"].astype(int) * len(hosts) + rows["destination"]).tolist())):

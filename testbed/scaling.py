@@ -18,6 +18,7 @@ from testbed.topology.graph import Link, QueueLimit, Topology
 Summary = Mapping[str, Any]  # a run's summary.json
 
 VIRTUAL_PACKETS = 400_000_000  # the most data packets that a run in virtual time sends unasked
+_VALUES_WORTH_A_PACKET = 32  # of in-network aggregation, by the time that they take
 _FINE_UP_TO, _COARSE_FROM = 2, 64  # values of S; see Scale.blend
 _COARSE_BUFFER_PACKETS = 512
 _LARGEST_FACTOR = 1e12
@@ -26,7 +27,7 @@ _LEAST_WALL_S = 0.5  # in a shorter run, the milliseconds that agents take to wa
 _QUEUE_SETTINGS = {
     *("cc", "cc_param", "recovery", "header", "pfc", "paths"),
     *("ecn_min", "ecn_max", "ecn_probability", "flowlet_gap"),
-    *("sizes", "load", "duration", "incast"),
+    *("sizes", "load", "duration", "incast", "slots"),
 }
 _LOSING_FAULTS = {"down", "flap", "loss", "drop"}
 QUEUE_FAULTS = {*_LOSING_FAULTS, "rate", "mark"}
@@ -151,11 +152,17 @@ class Load:
     peak_hops_per_s: float  # when all senders send
     run_s: float
     rates_are_emulated: bool  # as in the topology
+    values: float = 0.0  # that in-network aggregation's packets have room for
+
+    @property
+    def work(self) -> float:
+        """The packets, with values counted by the time that they take."""
+        return self.packets + self.values / _VALUES_WORTH_A_PACKET
 
 
 def for_virtual_clock(load: Load, scale: float | None = None, slowdown: float | None = None) -> Scale:
     """The factors that the user left open: true size, or else the least shrinking that fits the budget."""
-    scale = scale or _round_up(load.packets / VIRTUAL_PACKETS, digits=3)
+    scale = scale or _round_up(load.work / VIRTUAL_PACKETS, digits=3)
     # P4 timestamps are whole microseconds, so a shrunk run keeps to real time.
     return _checked(scale, slowdown or (1.0 if load.rates_are_emulated else scale))
 

@@ -2,6 +2,7 @@
  *
  * Before this include, declare `struct metadata_t`, and if you want them:
  *   #define WITH_TELEMETRY      for InBandTelemetry, which HPCC needs
+ *   #define WITH_AGGREGATION    for FindTree and FinishChunk, which --algorithm in-network needs
  *   #define USER_HEADER my_t    to parse your own in-band header as hdr.user
  *
  * After it, you can include <testbed/queues.p4>, <testbed/trimming.p4> and <testbed/feedback.p4>.
@@ -23,6 +24,9 @@
 #include "testbed/counters.p4"
 #ifdef WITH_TELEMETRY
 #include "testbed/telemetry.p4"
+#endif
+#ifdef WITH_AGGREGATION
+#include "testbed/trees.p4"
 #endif
 
 #endif

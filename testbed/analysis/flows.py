@@ -48,7 +48,7 @@ def table(
         zip(_paths(job, flows, topology), flows["planned_bytes"], strict=True)
     ):
         flows["ecmp_path"][flow] = sys.intern(" ".join([node for node, _ in path[1:]]))
-        for hop in path:
+        for hop in path if flows["source"][flow] != flows["destination"][flow] else ():  # not a tree's
             ecmp_bytes[hop] += int(size_bytes)
     busy_s = np.where(flows["busy_s"] > 0, flows["busy_s"], np.nan)
     flows["goodput_bps"] = 8 * scale.real_bytes(flows.pop("acknowledged_bytes")) / busy_s

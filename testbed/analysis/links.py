@@ -93,7 +93,7 @@ def bottlenecks(
     @cache
     def way(flow: int) -> list[int]:
         ends = Flow._make(flows[name][flow] for name in Flow._fields)
-        if not ecmp:
+        if not ecmp and not ends.is_member:
             return _any_way(routes, traffic, ends.source, ends.destination)
         (path,) = outline.paths[flow : flow + 1] or ecmp_paths([ends], topology, outline.wire)
         return [traffic.row[hop] for hop in path]
@@ -153,7 +153,7 @@ def _active_flows(folder: Path, every: Columns, times_s: list[float]) -> list[Ar
 def _sharers(every: Columns, flows: list[int]) -> Json:
     pairs = Counter((every["source"][flow], every["destination"][flow]) for flow in flows)
     named = [
-        {"source": source, "destination": destination, "flows": count}
+        {"source": source, "destination": "tree" if destination == source else destination, "flows": count}
         for (source, destination), count in pairs.most_common(_MOST_NAMED_FLOWS)
     ]
     return {"flows": len(flows), "pairs": named}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from testbed.analysis import activity, costs, links, scores, traffic, verdict
+from testbed.analysis import activity, costs, links, scores, traffic, trees, verdict
 from testbed.analysis import flows as flow_rows
 from testbed.base import inputs
 from testbed.runfolder import files, outline, tables
@@ -89,7 +89,9 @@ def sum_up(
     restarted = np.isin(flows["job"], [name for name, count in done.restarts.items() if count])
     findings[:0] = verdict.check_conservation(flows, restarted) if complete else [verdict.unfinished(error)]
     overtaken = flows["reordered"].any() and not any(outcome["drops"].values())
-    ecmp = links.follow_ecmp(by_link, topology, expected=before["hashed"] and not overtaken)
+    ecmp = links.follow_ecmp(
+        by_link, topology, expected=before["hashed"] and not overtaken and "tree" not in flows
+    )
     micro = "bandwidth" in files.read_json(folder / files.PLAN)
     summary = {
         "complete": complete,
@@ -111,6 +113,7 @@ def sum_up(
         "reordered": flows["reordered"].sum(),
         "trims": flows["trims"].sum(),
         "pauses": by_link["pauses"].sum(),
+        **trees.summarise(flows, scale),
         "imbalance": links.imbalance(carried, topology),
         "paths_follow_ecmp": ecmp,
         "bottlenecks": links.bottlenecks(folder, job, flows, carried, topology, ecmp),

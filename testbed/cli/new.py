@@ -14,6 +14,12 @@ from testbed.base.errors import InputError, quote
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments."""
     parser.add_argument("name", metavar="NAME", help="the folder to make, which also names the program")
+    parser.add_argument(
+        "--template",
+        choices=("fabric", "aggregate"),
+        default="fabric",
+        help="a switch that routes and marks, or one that also adds up gradients (fabric)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -21,8 +27,12 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(os.path.expanduser(args.name.removesuffix(".p4")))
     if folder.name in ("", ".."):
         raise InputError(f"{quote(args.name)} cannot name a program. Use a word, such as my_switch.")
-    template = [locations.bundled("examples") / "template" / name for name in ("program.p4", "program.stf")]
-    copies = {folder / file.name.replace("program", folder.name, 1): file for file in template}
+    examples = locations.bundled("examples") / "template"
+    template, job = (examples / "program.p4", examples / "program.stf"), "--model permutation"
+    if args.template == "aggregate":
+        template = locations.bundled("p4src") / "aggregate.p4", examples / "aggregate.stf"
+        job = "--model allreduce --algorithm in-network"
+    copies = {folder / f"{folder.name}{file.suffix}": file for file in template}
     if taken := next(filter(os.path.lexists, copies), None):
         raise InputError(f"{taken} exists already. Use another name.")
     try:
@@ -34,5 +44,5 @@ def run(args: argparse.Namespace) -> int:
     program, test = (shlex.quote(f"{folder / folder.name}{ending}") for ending in (".p4", ".stf"))
     print(f"Wrote {program} and its packet test. Next:\n")
     print(f"  testbed stf {program} {test}")
-    print(f"  testbed run --p4 {program} --model permutation --clock virtual")
+    print(f"  testbed run --p4 {program} {job} --clock virtual")
     return 0

@@ -13,7 +13,7 @@ CHECKSUM_ADVICE = "A program that changes an IPv4 field must update the IPv4 che
 
 def flow_totals(counts: Mapping[int, FlowCounts]) -> Iterator[FlowTotals]:
     """Each flow's totals."""
-    return (FlowTotals(flow, *each[:4], each.cnps, each.trims) for flow, each in counts.items())
+    return (FlowTotals(flow, *each[:4], each.cnps, *each[6:]) for flow, each in counts.items())
 
 
 def in_band_records(echoes: Iterable[Echo]) -> Iterator[InBandRecord]:

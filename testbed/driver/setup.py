@@ -145,7 +145,7 @@ class Setup:
 
     def costed_faults(self, scale: Scale) -> tuple[Fault, ...]:
         """The faults whose cost a virtual run measures, by one more run each. Shrunk queues have none."""
-        packets = len(self.faults) * scale.emulated_bytes(self.plan.load.packets)
+        packets = len(self.faults) * scale.emulated_bytes(self.plan.load.work)
         too_long = len(self.faults) > _MOST_COSTED_FAULTS or packets > VIRTUAL_PACKETS
         unreal = scale.shrunk and any(fault.kind in QUEUE_FAULTS for fault in self.faults)
         return () if too_long or unreal else self.faults

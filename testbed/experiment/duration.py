@@ -7,6 +7,7 @@ from testbed.scaling import Scale
 
 # On the machine of docs/performance.md. Others differ by a factor of two or so.
 _START_S, _HOP_S, _STEP_S, _FLOW_S = 1.0, 170e-9, 20e-6, 80e-6
+_VALUE_S = 15e-9  # of in-network aggregation
 _HOOKED_PACKET_S = 1.2e-6  # with a congestion control in Python
 _HOSTS_THAT_DOUBLE_A_HOP = 1200
 _GAIN_OF_THREADS = 1.5
@@ -18,6 +19,7 @@ def in_virtual_time(setup: Setup, scale: Scale) -> float:
     hop_s /= _GAIN_OF_THREADS if setup.threads > 1 else 1
     one_s = scale.emulated_bytes(setup.plan.load.hops) * hop_s + len(setup.job.flows) * _FLOW_S
     one_s += sum(len(flows.source) for flows in setup.plan.open_loops.values()) * _FLOW_S / 2
+    one_s += scale.emulated_bytes(setup.plan.load.values) * _VALUE_S
     one_s += len(setup.job.steps) * setup.job.iterations * _STEP_S
     if setup.transport.algorithm == "python":
         one_s += scale.emulated_bytes(setup.plan.load.packets) * _HOOKED_PACKET_S

@@ -25,6 +25,9 @@ def in_run(settings: Settings, job: Job) -> Iterator[Note]:
     yield from _unless(bool(run.servers), "--servers", settings, "launcher", "write_switches")
     for_switches = "p4", "entries", "controller", "ecn_min", "ecn_max", "ecn_probability", "flowlet_gap"
     yield from _unless(not run.on_servers or run.write_switches, "--write-switches", settings, *for_switches)
+    yield from _unless(
+        settings.plan.algorithm == "in-network", "--algorithm in-network", settings, "values", "slots"
+    )
     yield from _in_storage(settings)
     if "slow" in kinds and all(step.duration_s <= step.fixed_s for step in job.steps):
         yield warning("a slow fault has no effect here. It needs a workload that computes.")

@@ -20,6 +20,7 @@ from testbed.experiment import idle_settings
 from testbed.experiment.settings import Settings, flag
 from testbed.job import Arrivals
 from testbed.p4 import cgen
+from testbed.p4.entries.trees import with_trees
 from testbed.p4.loading import load_programs
 from testbed.p4.paths import as_programmed
 from testbed.p4.programs import Programs
@@ -112,10 +113,14 @@ def read(settings: Settings, record: inputs.Record) -> tuple[Plan, Programs]:
         settings.transport.check(settings.run.clock)
         planned = _plan(settings, load_topology(settings))
         transport = settings.transport
+        if (adds := bool(planned.problem.network.trees)) and transport.transport == "tcp":
+            raise InputError("--algorithm in-network needs the hosts of --transport roce or uet.")
+        if adds and settings.run.on_servers:
+            raise InputError("--algorithm in-network does not run on real servers. Leave out --servers.")
         options = settings.program
         if settings.run.on_servers and not settings.run.write_switches:  # the switches' own programs have it
             options = replace(options, telemetry=())
-        programs = load_programs(options, planned.topology, transport.algorithm, transport.transport)
+        programs = load_programs(options, planned.topology, transport.algorithm, transport.transport, adds)
         programs = replace(programs, options=settings.program)
         return _routed(settings, planned, programs), programs
 
@@ -181,6 +186,11 @@ def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) 
     scale = survey.scale if survey else driver.choose_scale(run, planned, switch, programs)
     job = lower(planned, scale)
     faults, open_loop = resolve(settings.faults, fabric, job, planned.run_s), job.arrivals
+    if job.trees and switch == "bmv2":
+        job = replace(job, trees=tuple(replace(tree, sends_zeros=True) for tree in job.trees))
+    programs = with_trees(programs, job.trees)
+    if job.trees and any(fault.kind == "fail" for fault in faults):
+        raise InputError("a tree cannot start again after a failed server. Leave out the fail fault.")
     sampling.resolve(run.sample, fabric, planned.run_s)
     if open_loop and run.clock == "wall":
         if any(fault.kind == "fail" for fault in faults):

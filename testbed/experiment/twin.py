@@ -29,9 +29,9 @@ def obstacle(setup: Experiment) -> str | None:
             cgen.parse(program.json, program.name)
     except InputError as error:
         return str(error).partition(". ")[0]
-    if setup.plan.load.packets > scaling.VIRTUAL_PACKETS and not setup.settings.run.twin:
+    if setup.plan.load.work > scaling.VIRTUAL_PACKETS and not setup.settings.run.twin:
         return (
-            f"the job has {setup.plan.load.packets / 1e6:,.0f} million packets, and past "
+            f"the job has the work of {setup.plan.load.work / 1e6:,.0f} million packets, and past "
             f"{scaling.VIRTUAL_PACKETS / 1e6:.0f} million it takes --twin to ask for one"
         )
     return None

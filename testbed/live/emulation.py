@@ -66,7 +66,9 @@ def _require_reach(fabric: LiveFabric, setup: Setup) -> None:
     """What was dropped before the probes is not theirs, and what they got over is not the job's."""
     fabric.switches.take_first_drops()
     try:
-        fabric.require_reach([(flow.source, flow.destination) for flow in setup.job.flows])
+        fabric.require_reach(
+            [(flow.source, flow.destination) for flow in setup.job.flows if not flow.is_member]
+        )
     except UnreachableError as error:
         with suppress(Error):
             explain_unreached(fabric, setup, error.pairs)

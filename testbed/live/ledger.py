@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from testbed.base.notes import Note, warning
@@ -38,9 +38,19 @@ class Counts:
 
 
 class Ledger:
-    """The books of a fabric whose queues are empty. `counted` has the ports whose programs count."""
+    """The books of a fabric whose queues are empty. `counted` has the ports whose programs count.
 
-    def __init__(self, topology: Topology, counts: Counts, counted: Mapping[PortKey, PortTotals]) -> None:
+    Switches that are `adding` absorb packets and copy them, so what goes in need not come out.
+    """
+
+    def __init__(
+        self,
+        topology: Topology,
+        counts: Counts,
+        counted: Mapping[PortKey, PortTotals],
+        adding: Collection[str] = (),
+    ) -> None:
+        self._adding = adding
         self._topology, self._counts, self._counted = topology, counts, counted
         self._queue = self._program = self._unowned = 0
         self._too_long = counts.oversize_drops
@@ -73,6 +83,8 @@ class Ledger:
         else:  # copies hide a queue's drops from the program's counters, and not from the engine
             queue = sum(wire.queue_drops or 0 for wire in wires)
         elsewhere = sum(c.rx_packets - c.tx_packets for c in counted) - queue - program
+        if switch in self._adding:
+            elsewhere = min(0, elsewhere)
         if elsewhere < 0 and wires[0].queue_drops is None:
             self._copying.append(switch)
         if elsewhere > 0:

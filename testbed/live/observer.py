@@ -14,6 +14,7 @@ from testbed.live.fabric.bmv2 import Bmv2Switches
 from testbed.live.fabric.cpu import CpuMeter
 from testbed.live.fabric.switches import PortKey, WireCounts
 from testbed.live.ledger import Counts, Ledger
+from testbed.p4.contract import TREE
 from testbed.p4runtime.client.plane import Snapshot
 from testbed.p4runtime.client.ports import PortTotals
 from testbed.runfolder.recorder import Recorder
@@ -141,8 +142,13 @@ class Observer:
         counts = self._counts.since(self._baseline)
         host_drops = counts.host_socket_drops + sum(each.health.socket_drops for each in reports.values())
         closed = self._counts is not self._baseline
+        programs = fabric.blueprint.programs.switches
+        adding = {name for name in programs if TREE in programs[name].program.info.tables.by_name}
         ledger = Ledger(
-            self._topology, replace(counts, host_socket_drops=host_drops), self._totals if closed else {}
+            self._topology,
+            replace(counts, host_socket_drops=host_drops),
+            self._totals if closed else {},
+            adding,
         )
         drops = (
             ledger.drops

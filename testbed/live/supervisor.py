@@ -198,9 +198,10 @@ class Supervisor:
         return "\n  ".join([stuck, *silent[:3], *waits, *filter(None, causes)])
 
     def flows_with_losses(self) -> list[Flow]:
-        """Those that sent something again."""
+        """Those that sent something again, but for trees' members, whose packets have no one way."""
         totals = (each for report in self._reports.values() for each in report.flows)
-        return [self._setup.job.flows[n] for n in sorted({each.flow for each in totals if each.retransmits})]
+        flows = (self._setup.job.flows[n] for n in sorted({each.flow for each in totals if each.retransmits}))
+        return [flow for flow in flows if not flow.is_member]
 
     def outcome(self, site: Site, error: str | None) -> Outcome:
         """The site's, with what the faults have to say."""

@@ -12,6 +12,7 @@ from testbed.p4.programs import Level
 ROUTE, NEXT_HOP = "testbed.route", "testbed.next_hop"
 ECN_PROFILE, FLOWLET_GAP, IDENTITY = "testbed.ecn_profile", "testbed.flowlet_gap", "testbed.port_identity"
 TRIM_LIMIT, TRIMS, TRIMMED_BYTES = "testbed.trim_limit", "testbed.trims", 64
+TREE = "testbed.tree"
 NEXT_PORTS = "testbed.next_ports"  # a register in place of NEXT_HOP, which a program can read more than once
 FEEDBACK, FEEDBACK_SESSION = "testbed.feedback", 511
 # In the order in which they are read: a packet is counted as queued before it is counted as gone.
@@ -125,5 +126,6 @@ _SHAPES = {
     ECN_PROFILE: (1, {"set_profile": ["min_depth", "max_depth", "slope"]}),
     IDENTITY: (1, {"set_identity": ["switch_id", "rate_kbps"]}),
     TRIM_LIMIT: (1, {"set_limit": ["limit_bytes", "is_last_hop"]}),
+    TREE: (1, {"set_tree": ["children", "parent", "group", "first_slot"]}),
     FLOWLET_GAP: (0, {"set_gap": ["gap_us"]}),
 }

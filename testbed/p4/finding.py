@@ -22,11 +22,12 @@ _V1MODEL_PIPELINES = {"ingress", "egress"}
 _KEPT = ".compiled.json"  # beside a run's copy of the source
 # The keys of the bundled programs' sources, as they come.
 AS_BUNDLED = {
-    "fabric": "82def464ed6a4326ff9a6d6a447b5cd4",
-    "flowlet": "dec44f469046ffd82149d3789f751708",
-    "hpcc": "cc536bcac9727910c1c83a99b1b568d0",
-    "spray": "3ea0fb169b1bd885d2d2b49becdac526",
-    "uet": "e258c6e3b6a02efd5be327ab32c18eea",
+    "aggregate": "020037a867b34cd627b562d4a81bb51c",
+    "fabric": "37301d52623dddb2936cba1f780ab444",
+    "flowlet": "55eb05928809144e1f9d96e72f1eb0d0",
+    "hpcc": "b0858f8d43f0905791a9dfa79216d3d4",
+    "spray": "86de3021e57aaf55ee8345a6938f0ba7",
+    "uet": "23a994227d4676d8b3b020daa3f7e7dd",
 }
 
 

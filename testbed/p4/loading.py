@@ -26,14 +26,18 @@ _MOST_UNASKED_CELLS = 2**20  # of one array, on all switches together
 
 
 def load_programs(
-    options: ProgramOptions, topology: Topology, cc: str | None = None, transport: str = "roce"
+    options: ProgramOptions,
+    topology: Topology,
+    cc: str | None = None,
+    transport: str = "roce",
+    adds: bool = False,
 ) -> Programs:
     """A switch's own program comes first, then --p4, then the topology's, then the default."""
     find = cache(partial(find_program, compiler=options.compiler))
     usual = (
         options.p4
         or topology.program
-        or ("uet" if transport == "uet" else "hpcc" if cc == "hpcc" else "fabric")
+        or ("aggregate" if adds else "uet" if transport == "uet" else "hpcc" if cc == "hpcc" else "fabric")
     )
     own = {switch.name: _own_program(switch, options.p4, topology) for switch in topology.switches}
     chosen = {name: find(program or usual) for name, program in own.items()}
@@ -223,7 +227,12 @@ def _finals(program: Program, watched: tuple[Watched, ...], switches: int) -> tu
         Watched(kind, name) for kind, objects in _kinds(program.info).items() for name in objects.by_name
     )
     own = (each for each in every if not each.name.startswith("testbed."))
-    small = (each for each in own if program.cells(each) * switches <= _MOST_UNASKED_CELLS)
+    wide = {r.preamble.name for r in program.info.registers if r.type_spec.bitstring.bit.bitwidth > 128}
+    small = (
+        each
+        for each in own
+        if program.cells(each) * switches <= _MOST_UNASKED_CELLS and each.name not in wide
+    )
     return tuple(each for each in dict.fromkeys((*watched, *small)) if each.kind != "digest")
 
 

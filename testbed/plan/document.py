@@ -14,7 +14,7 @@ FORMAT = 1
 def describe(plan: Plan) -> dict[str, Any]:
     """The top level is the first job's, but for the traffic matrix, which has every job's traffic."""
     topology = plan.topology
-    document = {
+    document: dict[str, Any] = {
         "format": FORMAT,
         **_job(plan, 0),
         "topology": {
@@ -39,6 +39,15 @@ def describe(plan: Plan) -> dict[str, Any]:
         **{category: _storage(plan, category) for category in plan.predicted.storage},
         "notes": list(map(str, plan.notes)),
     }
+    if trees := plan.problem.network.trees:
+        document["predicted"]["ring_iteration_s"] = plan.with_rings().predicted.iteration_s
+        document["trees"] = [
+            {
+                **{name: getattr(tree, name) for name in ("number", "kind", "hosts", "slots", "values")},
+                "switches": [branch.switch for branch in tree.branches],
+            }
+            for tree in trees
+        ]
     if len(plan.tenants) > 1:
         document["jobs"] = {
             tenant.name: {**_job(plan, job), "traffic_matrix": plan.traffic_matrix(job)}

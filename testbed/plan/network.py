@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.base.errors import InputError
-from testbed.job import Flow, Wire
+from testbed.job import Flow, Tree, Wire
 from testbed.plan.collectives.algorithms import Ints
 from testbed.topology.graph import Link, Port, Topology
 from testbed.topology.routes import Routes, flow_hash
@@ -46,6 +46,16 @@ class Reach:
     delay_s: float = 0.0
     forwarding_s: float = 0.0  # what the switches on the way take to send one packet on
     switches: float = 0.0  # on a path, on average
+
+
+@dataclass(frozen=True, eq=False)
+class Members(Pairs):
+    """Hosts that send to trees of switches, each as a pair with itself. Their links are fixed."""
+
+    trees: tuple[Tree, ...]  # for each row
+    loads: tuple[dict[tuple[str, int], float], ...]  # for each row, what ports send for a byte of its own
+    reach: Reach  # up to the root, and down
+    packets_a_byte: Floats
 
 
 @dataclass(frozen=True)
@@ -103,6 +113,7 @@ class Network:
         self._hops: dict[frozenset[int], frozenset[int]] = {}  # one copy of each, for all trunks
         self._crossings: dict[tuple[Pairs, Spreading], _Crossing] = {}
         self._shared: dict[tuple[str, bytes, bytes, bytes], Pairs] = {}
+        self.trees: list[Tree] = []
         self._reaches: dict[Pairs, tuple[Reach, Reach]] = {}
 
     def _together(self, groups: Sequence[Sequence[tuple[str, int]]]) -> Ints:
@@ -162,6 +173,8 @@ class Network:
         """The load of the busiest host link: the least time that any routing could take."""
         if not len(pairs):
             return 0.0
+        if isinstance(pairs, Members):
+            return float(self.loads_s(pairs, sizes_bytes, "best").max())
         sent = np.bincount(pairs.source, sizes_bytes * self._byte_s[self._up[pairs.source]])
         received = np.bincount(pairs.destination, sizes_bytes * self._byte_s[self._down[pairs.destination]])
         return float(max(sent.max(), received.max()))
@@ -173,6 +186,13 @@ class Network:
 
     def loads_s(self, pairs: Pairs, sizes_bytes: Ints, spreading: Spreading) -> Floats:
         """The load of each of the `resources`."""
+        if isinstance(pairs, Members):
+            if (pairs, "best") not in self._crossings:
+                links = [{self._link[port]: share for port, share in row.items()} for row in pairs.loads]
+                self._crossings[pairs, "best"] = _crossing(np.arange(len(links)), links)
+            own = self._crossings[pairs, "best"]
+            sent = np.bincount(own.link, sizes_bytes[own.row] * own.share, self.resources)
+            return sent * self._byte_s * self.wire.payload_bytes / self.wire.frame_bytes
         if (pairs, spreading) not in self._crossings:
             cross = {"hashed": self._hash, "even": self._spread, "best": self._cut}[spreading]
             self._crossings[pairs, spreading] = cross(pairs)
@@ -189,6 +209,8 @@ class Network:
         """The farthest pair's, or the mean for a ring's `repeated` steps, which pass each pair in turn."""
         if not len(pairs):
             return Reach()
+        if isinstance(pairs, Members):
+            return pairs.reach
         if pairs not in self._reaches:
             trunks, row = self._trunks_of(pairs)
             delay_s, forwarding_s, switches = np.array(

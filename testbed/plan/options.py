@@ -9,7 +9,13 @@ from testbed.base.errors import InputError, quote
 from testbed.base.options import option
 from testbed.base.units import auto_or, choice, integer, parse_block_size, parse_bool, parse_size
 
-ALGORITHMS = ("auto", "ring", "tree", "halving-doubling", "direct", "hierarchical")
+ALGORITHMS = ("auto", "ring", "tree", "halving-doubling", "direct", "hierarchical", "in-network")
+
+
+def _values(text: str) -> int:
+    if (count := integer(64, 1024)(text)) % 64:
+        raise InputError(f"{quote(text)} is not a whole number of blocks. Use a multiple of 64, up to 1,024.")
+    return count
 
 
 def _size(most: str) -> Callable[[str], int]:
@@ -31,6 +37,15 @@ class PlanOptions:
     algorithm: str = option("auto", choice(*ALGORITHMS), f"of the collectives: {', '.join(ALGORITHMS)}")
     channels: int | None = option(
         None, auto_or(integer(1, 64)), "flows from one host to another (auto: two a GPU pair, up to 4)"
+    )
+    values: int | None = option(
+        None, _values, "in a packet of in-network aggregation (a quarter of --mtu)", metavar="N"
+    )
+    slots: int | None = option(
+        None,
+        auto_or(integer(1, 2**16)),
+        "in each tree's pool (auto: two bandwidth-delay products)",
+        metavar="N",
     )
     job: tuple[str, ...] = option(
         (), str, "a file of settings for another job on the fabric", metavar="FILE", repeat=True, path=True

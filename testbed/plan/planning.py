@@ -13,12 +13,13 @@ import numpy as np
 from testbed import topology as topologies
 from testbed.base.errors import InputError
 from testbed.base.notes import Note, warning
-from testbed.job import WIRES, Calendar, Wire
+from testbed.job import CHUNK_HEADER_BYTES, WIRES, Calendar, Wire
 from testbed.plan.iteration import matching, storage
 from testbed.plan.iteration.framing import frame
 from testbed.plan.iteration.graph import Graph, Node, Unit
-from testbed.plan.iteration.patterns import Pattern, PatternMaker
-from testbed.plan.network import Network, Pairs, Spreading
+from testbed.plan.iteration.patterns import PatternMaker
+from testbed.plan.iteration.stages import Pattern
+from testbed.plan.network import Members, Network, Pairs, Spreading
 from testbed.plan.open_loop import CATEGORY, OpenLoop
 from testbed.plan.options import PlanOptions, StorageOptions
 from testbed.plan.place import placement, tenants
@@ -128,6 +129,15 @@ class Plan:
                     f"is longer than the run of {calendar.iterations}."
                 )
             )
+        if (
+            any(job.options.algorithm == "in-network" for job in self.tenants)
+            and not self.problem.network.trees
+        ):
+            notes.append(
+                warning(
+                    "--algorithm in-network has no effect here. It needs data parallelism across servers."
+                )
+            )
         if self.open_loops and len(self.open_loops) < len(self.tenants):
             notes.append(Note("The predictions are of each job without the open-loop flows beside it."))
         elif self.open_loops and calendar.iterations > 1:
@@ -144,6 +154,13 @@ class Plan:
         nodes = problem.training.nodes + around.nodes
         totals = _pair_totals((node, float(problem.calendar.count(node.when))) for node in nodes)
         packets = {pairs: float(sizes.sum()) / self.wire.payload_bytes for pairs, sizes in totals.items()}
+        added = {
+            pairs: float(totals[pairs] @ pairs.packets_a_byte)
+            for pairs in totals
+            if isinstance(pairs, Members)
+        }
+        values = sum(count * pairs.trees[0].values for pairs, count in added.items())
+        packets.update(added.items())
         for flows in self.open_loops.values():
             totals[flows.pairs] = flows.pair_bytes
             packets[flows.pairs] = float(np.ceil(flows.offer.size_bytes / self.wire.payload_bytes).sum())
@@ -152,8 +169,29 @@ class Plan:
         rate_bps = sum(port.link.rate_bps for host in names for port in self.topology.ports[host].values())
         count = sum(packets.values())
         hops = sum(n * network.reach(pairs).switches for pairs, n in packets.items())
-        peak = rate_bps / 8 / self.wire.frame_bytes * (hops / count if count else 1.0)
-        return Load(count, hops, peak, self.run_s, self.topology.rates_are_emulated)
+        frame_bytes = min(
+            [self.wire.frame_bytes, *(4 * tree.values + CHUNK_HEADER_BYTES for tree in network.trees)]
+        )
+        peak = rate_bps / 8 / frame_bytes * (hops / count if count else 1.0)
+        return Load(count, hops, peak, self.run_s, self.topology.rates_are_emulated, values)
+
+    def with_rings(self) -> Plan:
+        """The same jobs without in-network aggregation."""
+        jobs = [
+            replace(job, options=replace(job.options, algorithm="auto"))
+            if job.options.algorithm == "in-network"
+            else job
+            for job in self.tenants
+        ]
+        return assemble(
+            jobs,
+            self.topology,
+            self.problem.options,
+            self.wire,
+            self.problem.network.seed,
+            self.iterations,
+            self.hashed,
+        )
 
     def traffic_matrix(self, job: int | None = None) -> dict[str, dict[str, int]]:
         """The bytes that one iteration's training sends across the fabric, in one job or in all."""

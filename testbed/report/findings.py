@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from testbed import scaling
 from testbed.base.notes import Note
 from testbed.base.units import format_rate, format_size
-from testbed.report import wording
+from testbed.report import trees, wording
 from testbed.report.charts import flows, scores, timeline
 from testbed.report.wording import category_name, percent, plural, show
 from testbed.runfolder import tables
@@ -31,6 +31,7 @@ def of(run: Run) -> list[str]:
         return [*faults, *queues]
     return [
         *(f"{label}: {text}." for label, text in (*of_flows(run), *scores.sentences(summary))),
+        *(f"{label}: {text}." for label, text in trees.sentences(run)),
         *_time(summary),
         *bottleneck(run),
         *_stalls(run),
@@ -86,6 +87,7 @@ def also_ran(run: Run) -> str:
     summary = run.summary
     timed = f", and an iteration took {show(run.iteration_s)}" if scaling.times_hold(summary) else ""
     hops = plural(summary["packet_hops"], "packet hop")
+    hops += f", with {plural(summary['sums']['checked'], 'sum')} checked" if summary.get("sums") else ""
     return (
         f"on {wording.switch(summary)} with the {summary['clock']} clock ({run.scale}): it "
         f"delivered {format_size(summary['bytes']['delivered'])} in {hops}{timed}"

@@ -12,7 +12,7 @@ from testbed.analysis import traffic
 from testbed.analysis.summary import open_summed_up
 from testbed.analysis.verdict import LEVELS
 from testbed.base.units import format_size
-from testbed.report import findings, wording
+from testbed.report import findings, trees, wording
 from testbed.report.blocks import Block, Chart, Code, Headline, Page, Section, Table
 from testbed.report.charts import completion, flows, network, playback, scores, telemetry, timeline, timing
 from testbed.report.render import document
@@ -170,6 +170,7 @@ def _costs(run: Run) -> Iterator[Block]:
     summary = run.summary
     if len(summary["time_by_phase_s"]) > 1:
         yield timing.phase_table(run)
+    yield from trees.tables(run)
     if summary["jobs"]:
         jobs = [
             (name, show(job["iteration_s"]), show(job["messages"]["p99_s"]), f"{job['bytes']['delivered']:,}")
@@ -251,7 +252,7 @@ def _of_plan(plan: Json, topology: Topology) -> Page:
             Headline("On the fabric", format_size(sum(size for _, _, size in pairs)), "in an iteration"),
             Headline("Busiest link", percent(max(loads.values(), default=0)), "mean load"),
         ],
-        findings=plan["notes"],
+        findings=[*trees.of_plan(plan), *plan["notes"]],
         sections=[
             Section("Time", [timing.division(_predictions(plan), "")]),
             Section("Fabric", [network.drawing(topology, loads, "Planned, over the whole run.", {})]),

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from testbed.base.terminal import columns, printable
 from testbed.base.units import format_size
-from testbed.report import wording
+from testbed.report import trees, wording
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder.files import Json
 
@@ -21,6 +21,7 @@ def describe(plan: Json) -> str:
     """Each job's layout, time and bytes; then the traffic matrix, the busiest links, storage and notes."""
     jobs = plan.get("jobs") or {"": plan}
     blocks = [block for name, job in jobs.items() for block in _job(name, job, plan["topology"])]
+    blocks += (textwrap.fill(text, _WIDTH) for text in trees.of_plan(plan))
     blocks += _matrix(plan["traffic_matrix"]), _links(plan["links"]), _storage(plan)
     blocks.append("\n".join(textwrap.fill(note, _WIDTH, subsequent_indent="  ") for note in plan["notes"]))
     return printable("\n\n".join(block for block in blocks if block))

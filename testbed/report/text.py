@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from testbed import scaling
 from testbed.base.terminal import columns, printable
 from testbed.base.units import format_size
-from testbed.report import findings, wording
+from testbed.report import findings, trees, wording
 from testbed.report.charts import scores
 from testbed.report.wording import percent, plural, show
 from testbed.runfolder import tables
@@ -52,6 +52,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         else:
             yield "Iteration", findings.unknown_time(leading.summary)
         yield from findings.of_flows(leading)
+        yield from trees.sentences(leading)
         yield from _costs(leading)
         yield from _traffic(leading)
         yield from scores.sentences(leading.summary)

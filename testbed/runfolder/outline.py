@@ -57,6 +57,18 @@ def ecmp_paths(
         yield tuple([hops[each.node][each.number] for each in routes.path(source, destination, hashed, port)])
 
 
+def _paths(job: Job, topology: Topology) -> list[tuple[tuple[str, int], ...]]:
+    """A tree's member has the way up to the root, and down again."""
+    hashed = ecmp_paths((flow for flow in job.flows if not flow.is_member), topology, job.wire)
+    paths = [() if flow.is_member else next(hashed) for flow in job.flows]
+    for tree in job.trees:
+        for place, flow in enumerate(tree.flows):
+            up = tree.way_up(place)
+            ports = (topology.ports[node][number] for node, number in reversed(up))
+            paths[flow] = (*up, *((port.peer, port.peer_number) for port in ports))
+    return paths
+
+
 def write(folder: Path, job: Job, topology: Topology, arrivals: Arrivals | None = None) -> Outline:
     """Save the job's outline in a run folder. Gives what `read` would, in a tenth of the memory."""
     hosts = {name: index for index, name in enumerate(job.hosts)}
@@ -66,6 +78,8 @@ def write(folder: Path, job: Job, topology: Topology, arrivals: Arrivals | None 
         "source_port": [flow.source_port for flow in job.flows],
         "planned_bytes": job.flow_bytes,
     }
+    if trees := {flow: tree.number for tree in job.trees for flow in tree.flows}:
+        flows["tree"] = [trees.get(flow, 0) for flow in range(len(job.flows))]
     steps = {
         "host": [hosts[step.host] for step in job.steps],
         "activity": [step.activity for step in job.steps],
@@ -82,7 +96,7 @@ def write(folder: Path, job: Job, topology: Topology, arrivals: Arrivals | None 
         "flows": flows,
         "activities": {name: [getattr(a, name) for a in job.activities] for name in _ACTIVITY_FIELDS},
         "steps": steps,
-        "paths": list(ecmp_paths(job.flows, topology, job.wire)),
+        "paths": _paths(job, topology),
         "inside_s": [dict(activity.inside_s) for activity in job.activities],
         "after": [step.after for step in job.steps],
         "after_previous": [step.after_previous for step in job.steps],

@@ -103,7 +103,7 @@ class Recorder:
 
     def flows(self, totals: Iterable[FlowTotals]) -> None:
         """Add flows' totals. A flow's records add up, so its two ends may each report their own part."""
-        self._writer(tables.FLOW_TOTALS).add_cells(totals)
+        self._writer(tables.FLOW_TOTALS).add_cells(FlowTotals(*each) for each in totals)
 
     def in_band(self, records: Iterable[InBandRecord]) -> None:
         """Add hops of acknowledged packets."""

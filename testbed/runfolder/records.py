@@ -50,6 +50,10 @@ class FlowTotals(NamedTuple):
     reordered: int
     congestion_signals: int
     trims: int = 0
+    sums: int = 0  # this and the rest are of a tree's member
+    wrong_sums: int = 0
+    slots_peak: int = 0
+    slot_time: int = 0  # emulated picoseconds, over all its slots
 
 
 class InBandRecord(NamedTuple):

@@ -26,6 +26,7 @@ Columns = dict[str, Array]
 _CHUNK_ROWS = 10_000
 _IF_ABSENT: dict[str, object] = {  # columns that not every run has
     **dict.fromkeys(("trims", "pauses", "paused_s", "pauses_sent", "pausing_s", "is_incast"), 0),
+    **dict.fromkeys(("sums", "wrong_sums", "slots_peak", "slot_time"), 0),
     **dict.fromkeys(("size_bytes", "ideal_s", "slowdown"), math.nan),
     **dict.fromkeys(("source_ip", "destination_ip", "address"), ""),
 }
@@ -105,7 +106,8 @@ WRITES = _table("writes.csv", "real_time_s switch:str request:str status:str cha
 LOG_MSG = _table("log_msg.csv", "switch:str line:str text:str")
 FLOW_TOTALS = _table(
     "raw/flows.csv",
-    "flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int trims:int",
+    """flow:int delivered_bytes:int packets:int retransmits:int reordered:int congestion_signals:int trims:int
+    sums:int wrong_sums:int slots_peak:int slot_time:int""",
 )
 FLOW_ENDS = _table("raw/flow_ends.csv", "flow:int end_s")
 FAULTS = _table("raw/faults.csv", "fault:str start_s end_s drops:int repaired_s")

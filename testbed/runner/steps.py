@@ -74,6 +74,8 @@ def describe(job: Job, index: int, iteration: int) -> str:
     what = f'{who} has not finished "{activity.name}" ({kind}) of iteration {iteration + 1}'
     if step.flow is None:
         return what
+    if job.flows[step.flow].is_member:
+        return f"{what}: a result from the switches is outstanding"
     return f"{what}: its message to {job.flows[step.flow].destination} is outstanding"
 
 

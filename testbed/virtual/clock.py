@@ -133,10 +133,10 @@ class Clock:
         ]
         if diagnosis := self.conductor.diagnosis():
             return "\n".join([*sentences, diagnosis])
+        sentences += filter(None, [transport.stuck_tree()])
         counts = transport.flow_counts()
-        if lost := [
-            job.flow(flow) for flow, each in counts.items() if each.timeouts and not each.delivered_bytes
-        ]:
+        lost = [job.flow(flow) for flow, each in counts.items() if each.timeouts and not each.delivered_bytes]
+        if lost := [flow for flow in lost if not flow.is_member]:
             sentences.append(f"{lost[0].source} cannot reach {lost[0].destination}: no packet has arrived.")
         switch, drops = max(self._fabric.network.totals().program_drops.items(), key=lambda item: item[1])
         if drops:

@@ -32,7 +32,8 @@ def _explain_losses(setup: Setup, fabric: Fabric) -> None:
     if not (total := sum(lost.values()) + refused):
         return
     counts = fabric.transport.flow_counts()
-    if flows := [setup.job.flow(n) for n, each in counts.items() if each.retransmits or each.timeouts]:
+    flows = [setup.job.flow(n) for n, each in counts.items() if each.retransmits or each.timeouts]
+    if flows := [flow for flow in flows if not flow.is_member]:
         from testbed.tracing import first_drop  # scapy takes 0.6 s
 
         nodes = {*filter(lost.get, lost), *(setup.topology.host if refused else ())}

@@ -104,13 +104,38 @@ header earlier_hops_t {
     varbit<1536> records;  // up to MAX_HOPS of them
 }
 
+#ifdef WITH_AGGREGATION
+const bit<16> CHUNK_PORT = 4794;
+
+// A piece of a collective's buffer: a host's contribution on its way up a tree, or the result coming down.
+header chunk_t {
+    bit<16> tree;
+    bit<16> slot;
+    bit<32> sequence;      // the chunk's number in its tree, from 1
+    bit<1>  is_result;
+    bit<1>  has_values;    // without them, a contribution adds nothing, and a result is only a receipt
+    bit<1>  wants_values;  // in the result
+    bit<1>  copy;          // which of the slot's two; it alternates
+    bit<4>  reserved;
+    bit<8>  blocks;        // of values, whether or not this packet has them
+    bit<48> unused;
+}
+
+// 64 values of 32 bits. No sum carries into the next value, so one addition does for all.
+typedef bit<2048> values_t;
+header block_t {
+    values_t values;
+}
+const bit<32> MAX_BLOCKS = 16;
+#endif
+
 // In the order of the wire.
 struct headers_t {
     ethernet_t ethernet;
     ipv4_t     ipv4;
     ports_t    ports;
     tcp_t      tcp;
-#if defined(WITH_TELEMETRY) || defined(USER_HEADER)
+#if defined(WITH_TELEMETRY) || defined(USER_HEADER) || defined(WITH_AGGREGATION)
     udp_t       udp;
     uet_lead_t  uet_lead;
     bth_t       bth;  // valid in data packets only
@@ -120,5 +145,9 @@ struct headers_t {
 #ifdef USER_HEADER
     earlier_hops_t earlier_hops;
     USER_HEADER    user;
+#endif
+#ifdef WITH_AGGREGATION
+    chunk_t             chunk;
+    block_t[MAX_BLOCKS] blocks;
 #endif
 }

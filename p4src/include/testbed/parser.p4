@@ -26,13 +26,34 @@ parser ParseHeaders(packet_in packet, out headers_t hdr, inout metadata_t meta,
         transition accept;
     }
 
-#if defined(WITH_TELEMETRY) || defined(USER_HEADER)
+#ifdef WITH_AGGREGATION
+    state chunk {
+        packet.extract(hdr.chunk);
+        transition select(hdr.chunk.has_values) {
+            1: block;
+            default: accept;
+        }
+    }
+
+    state block {
+        packet.extract(hdr.blocks.next);
+        transition select(hdr.blocks.lastIndex + 1 - (bit<32>)hdr.chunk.blocks) {
+            0: accept;
+            default: block;
+        }
+    }
+#endif
+
+#if defined(WITH_TELEMETRY) || defined(USER_HEADER) || defined(WITH_AGGREGATION)
     state udp {
         packet.extract(hdr.ports);
         packet.extract(hdr.udp);
         transition select(hdr.ports.destination) {
             ROCE_PORT: roce;
             UET_PORT: uet;
+#ifdef WITH_AGGREGATION
+            CHUNK_PORT: chunk;
+#endif
             default: accept;
         }
     }

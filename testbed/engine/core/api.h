@@ -35,7 +35,7 @@ struct log_record {
 /* received + copies = transmitted + dropped + discarded + those now queued */
 struct switch_counts {
     uint64_t received, transmitted, discarded;
-    uint64_t copies;      /* made by cloning and multicast */
+    int64_t copies;       /* made by cloning and multicast, less one for each multicast */
     uint64_t dropped;     /* by the program, or for looping without end */
     uint64_t unconnected; /* of those transmitted, to a port that has no link */
 };
@@ -275,7 +275,7 @@ extern struct algorithm *users_algorithm; /* in the library of a user's C file *
 
 /* transport */
 
-enum notice_kind { NOTICE_DELIVERED, NOTICE_ACKNOWLEDGED, NOTICE_STALLED };
+enum notice_kind { NOTICE_DELIVERED, NOTICE_ACKNOWLEDGED, NOTICE_STALLED, NOTICE_WRONG_SUM };
 
 /* What a host makes of a frame. */
 enum reception { ACCEPTED, FOREIGN, MISDELIVERED, DAMAGED, BAD_CHECKSUM, LATE, RECEPTIONS };
@@ -306,6 +306,8 @@ struct host_counts {
 
 struct flow_counts {
     uint64_t delivered_bytes, packets, retransmits, reordered, cnps, timeouts, trims;
+    uint64_t sums, wrong_sums, slots_peak; /* of a tree's member; see transport/aggregate.c */
+    picoseconds slot_time;
 };
 
 /* In LOG_FINISHED. */
@@ -329,6 +331,34 @@ struct flow_sample {
     double rate_bps, window_bytes;
 };
 
+#define BLOCK_VALUES 64
+#define MAX_VALUES 1024
+
+enum collective { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER };
+
+/* One host's place in a tree. */
+struct member {
+    uint32_t tree, place, members, slots, values;
+    enum collective kind;
+    bool sends_zeros; /* in the chunks to which it gives nothing */
+    uint64_t seed;
+};
+
+struct slot {
+    uint64_t sequence; /* of the chunk that waits for its result, or 0 */
+    uint32_t tries;
+    bool is_queued;
+    picoseconds first_sent, deadline;
+};
+
+/* What a member's user may look into. */
+struct member_state {
+    uint64_t first, end, messages; /* this message's chunks; and how many messages came before */
+    struct slot *slots;
+    uint64_t wrong_sequence; /* of the first wrong result, which is kept; or 0 */
+    uint32_t wrong_count, wrong_values[MAX_VALUES];
+};
+
 extern struct transport *roce_transport, *uet_transport;
 
 struct hosts *hosts_new(struct network *network, const struct transport *transport,
@@ -342,6 +372,10 @@ void flow_send(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds
 void flow_send_once(struct flow *flow, uint64_t size_bytes, picoseconds time);
 void flow_close(struct flow *flow);
 struct flow_counts *flow_counts(struct flow *flow);
+struct flow *member_open(struct hosts *hosts, uint32_t number, const struct addresses *out,
+                         const struct member *member, uint32_t port);
+struct member_state *member_state(struct flow *flow);
+void member_values(const struct flow *flow, uint32_t place, uint64_t sequence, uint32_t *values);
 struct flow_sample flow_limits(const struct flow *flow);
 uint32_t hosts_sample(struct hosts *hosts, const uint32_t *numbers, uint32_t count,
                       struct flow_sample *samples);

@@ -243,6 +243,16 @@ static inline void write32(uint8_t *bytes, uint32_t value) {
     memcpy(bytes, &swapped, sizeof swapped);
 }
 
+static inline uint64_t read64(const uint8_t *bytes) {
+    uint64_t swapped;
+    return memcpy(&swapped, bytes, sizeof swapped), __builtin_bswap64(swapped);
+}
+
+static inline void write64(uint8_t *bytes, uint64_t value) {
+    uint64_t swapped = __builtin_bswap64(value);
+    memcpy(bytes, &swapped, sizeof swapped);
+}
+
 /* SplitMix64 (Steele, Lea and Flood, 2014): its hash, and its stream of random numbers. */
 static inline uint64_t scramble(uint64_t bits) {
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;

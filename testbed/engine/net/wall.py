@@ -21,7 +21,7 @@ from testbed.engine.net.network import PacketNetwork
 
 _SWITCH_TICK_NS = 400_000
 _RING_FRAMES = 2048  # 70 ms at 1 Gbit/s
-_HEADERS_BYTES = 512  # all that a host reads of a frame
+_HEADERS_BYTES = 512  # all that a host reads of a frame, unless it checks sums
 _ALL_RINGS_BYTES = 512 * 2**20
 
 # From linux/if_packet.h, linux/if_ether.h and linux/sockios.h.
@@ -73,7 +73,11 @@ class WallLoop:
     """wall.c, with an interface for each of some outside ends. The network's time starts now."""
 
     def __init__(
-        self, network: PacketNetwork, interfaces: Mapping[tuple[str, int], str], tick_ns: int
+        self,
+        network: PacketNetwork,
+        interfaces: Mapping[tuple[str, int], str],
+        tick_ns: int,
+        headers_only: bool = False,
     ) -> None:
         self.core = network.core
         origin_ns = time.monotonic_ns()
@@ -84,7 +88,7 @@ class WallLoop:
         for end, interface in interfaces.items():
             index = network.port_index[end]
             try:
-                outlet = _Outlet(interface, most_bytes, headers_only=not network.switches)
+                outlet = _Outlet(interface, most_bytes, headers_only)
             except OSError as error:
                 raise RunError(f"cannot open a packet socket on {interface}: {error.strerror}.") from None
             self._outlets.append(outlet)

@@ -170,9 +170,10 @@ class P4Switch:
                 words = to_words(value, size) + b"\xff" * 8 * size
                 self._c.table_insert(address, size, 0, 0, words, len(words))
 
-    def set_multicast_group(self, group: int, replicas: Sequence[Replica]) -> None:
-        """Without replicas, the group is deleted."""
-        self._set_replicas(_checked(group, 2**16), [_replica_word(replica) for replica in replicas])
+    def set_multicast_group(self, group: int, replicas: Sequence[Replica] | None) -> None:
+        """None deletes the group. An empty one absorbs packets, which is no drop."""
+        words = None if replicas is None else [_replica_word(replica) for replica in replicas]
+        self._set_replicas(_checked(group, 2**16), words)
 
     def set_mirror(
         self,
@@ -186,15 +187,15 @@ class P4Switch:
         words = [_replica_word(replica) for replica in replicas or ()]
         words += [] if group is None else [_checked(group, 2**16) | self._c.REPLICA_IS_GROUP]
         words += [] if port is None else [_checked(port, 2**16) | self._c.REPLICA_KEEPS_RID]
-        self._set_replicas(self._c.MIRROR_KEY + _checked(session, 2**15), words)
+        self._set_replicas(self._c.MIRROR_KEY + _checked(session, 2**15), words or None)
 
-    def _set_replicas(self, key: int, replicas: list[int]) -> None:
-        words = b"".join(to_words(word, 1) for word in (key, _WHOLE_WORD, len(replicas), *replicas))
+    def _set_replicas(self, key: int, replicas: list[int] | None) -> None:
         with self._guard():
             table = self._c.device_replicas(self.address)
             if key in self._replicas:
                 self._c.table_remove(table, 1, 0, self._replicas.pop(key))
-            if replicas:
+            if replicas is not None:
+                words = b"".join(to_words(word, 1) for word in (key, _WHOLE_WORD, len(replicas), *replicas))
                 self._replicas[key] = self._c.table_insert(table, 1, 0, 0, words, len(words))
 
     def take_digests(self) -> list[SentDigest]:

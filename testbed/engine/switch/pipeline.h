@@ -159,7 +159,9 @@ OUT_OF_LINE struct phv *restart(struct device *device, struct phv *phv, uint32_t
 OUT_OF_LINE void multicast(struct device *device, struct phv *phv, uint64_t group, struct packet **end) {
     TRACE(EVENT_MULTICAST, group);
     set_instance_type(phv, REPLICATED);
-    if (replicate(device, phv, (uint32_t)group, end) == end) {
+    const uint64_t *replicas = find_replicas(device, (uint32_t)group);
+    bool absorbs = replicas && !replicas[0]; /* an empty group is no loss */
+    if (!absorbs && replicate(device, phv, (uint32_t)group, end) == end) {
         drop_packet(device, phv->head.packet);
         return;
     }

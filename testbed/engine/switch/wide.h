@@ -29,7 +29,10 @@ static inline void wide_to_words(uint64_t *words, uint32_t bits, wide value) {
 
 static inline wide wide_get_bits(const uint8_t *bytes, uint32_t offset, uint32_t bits) {
     wide result = {{0}};
-    for (uint32_t i = 0; 64 * i < bits; i++) {
+    uint32_t i = 0;
+    for (; (offset + bits) % 8 == 0 && i < bits / 64; i++) /* whole words at whole bytes */
+        result.words[i] = load_big(bytes + (offset + bits) / 8 - 8 * (i + 1), 64);
+    for (; 64 * i < bits; i++) {
         uint32_t now = (uint32_t)least(64, bits - 64 * i);
         result.words[i] = get_bits(bytes, offset + bits - 64 * i - now, now);
     }
@@ -37,7 +40,10 @@ static inline wide wide_get_bits(const uint8_t *bytes, uint32_t offset, uint32_t
 }
 
 static inline void wide_set_bits(uint8_t *bytes, uint32_t offset, uint32_t bits, wide value) {
-    for (uint32_t i = 0; 64 * i < bits; i++) {
+    uint32_t i = 0;
+    for (; (offset + bits) % 8 == 0 && i < bits / 64; i++)
+        store_big(bytes + (offset + bits) / 8 - 8 * (i + 1), 64, value.words[i]);
+    for (; 64 * i < bits; i++) {
         uint32_t now = (uint32_t)least(64, bits - 64 * i);
         set_bits(bytes, offset + bits - 64 * i - now, now, value.words[i]);
     }

@@ -4,8 +4,8 @@
 #include <math.h>
 
 static void free_flow(struct flow *flow) {
-    flow->hosts->transport->sender->release(flow);
-    flow->hosts->transport->receiver->release(flow);
+    flow->transport->sender->release(flow);
+    flow->transport->receiver->release(flow);
     free(flow);
 }
 
@@ -63,16 +63,16 @@ static void double_buckets(struct hosts *hosts) {
     free(old);
 }
 
-/* Call flow_route next. The states and the user's header follow the flow, in one piece of memory. */
-struct flow *flow_open(struct hosts *hosts, uint32_t number, const struct addresses *out,
-                       const struct addresses *back) {
-    size_t sender = sizeof(struct flow), state = sender + hosts->transport->sender->state_bytes;
+/* The states and the user's header follow the flow, in one piece of memory. */
+struct flow *flow_new(struct hosts *hosts, const struct transport *transport, uint32_t number,
+                      const struct addresses *out, const struct addresses *back) {
+    size_t sender = sizeof(struct flow), state = sender + transport->sender->state_bytes;
     size_t receiver = state + (hosts->algorithm.state_bytes + 7) / 8 * 8;
-    size_t header = receiver + hosts->transport->receiver->state_bytes;
+    size_t header = receiver + transport->receiver->state_bytes;
     uint8_t *memory = allocate(header + hosts->settings.header_bytes);
     struct flow *flow = (struct flow *)memory;
-    *flow = (struct flow){hosts, .sender = memory + sender, .receiver = memory + receiver, .out = *out,
-                          .back = *back};
+    *flow = (struct flow){hosts,       transport,    .sender = memory + sender, .receiver = memory + receiver,
+                          .out = *out, .back = *back};
     flow->cc = (struct cc_flow){.number = number,
                                 .packet_bytes = hosts->settings.payload_bytes,
                                 .frame_bytes = hosts->settings.frame_bytes,
@@ -88,6 +88,12 @@ struct flow *flow_open(struct hosts *hosts, uint32_t number, const struct addres
     if (hosts->flow_count++ > hosts->bucket_mask)
         double_buckets(hosts);
     return *flow_find(hosts, number) = flow;
+}
+
+/* Call flow_route next. */
+struct flow *flow_open(struct hosts *hosts, uint32_t number, const struct addresses *out,
+                       const struct addresses *back) {
+    return flow_new(hosts, hosts->transport, number, out, back);
 }
 
 /* From now on the flow's data and its acknowledgements leave by these ports. An end elsewhere has -1. */
@@ -121,11 +127,11 @@ void flow_close(struct flow *flow) {
 void flow_send(struct flow *flow, uint64_t size_bytes, uint64_t tag, picoseconds time) {
     struct hosts *hosts = flow->hosts;
     time = later(time, hosts->network->reached);
-    if (!flow->started && hosts->algorithm.on_start)
+    if (!flow->started && flow->transport == hosts->transport && hosts->algorithm.on_start)
         hosts->algorithm.on_start(&flow->cc, time);
     flow->started = true;
     flow->source->busy_flows += flow->messages++ == 0;
-    hosts->transport->sender->queue(flow, size_bytes, tag, time);
+    flow->transport->sender->queue(flow, size_bytes, tag, time);
     nic_wake_flow_at(flow, time);
 }
 

@@ -27,17 +27,8 @@ static bool is_for_receiver(uint8_t opcode) {
     return opcode <= SEND_ONLY || opcode == REQUEST;
 }
 
-static void write64(uint8_t *bytes, uint64_t value) {
-    write32(bytes, value >> 32);
-    write32(bytes + 4, value);
-}
-
-static uint64_t read64(const uint8_t *bytes) {
-    return (uint64_t)read32(bytes) << 32 | read32(bytes + 4);
-}
-
 struct packet *frame_build(struct flow *flow, const struct frame *frame) {
-    const struct transport *transport = flow->hosts->transport;
+    const struct transport *transport = flow->transport;
     bool is_data = frame->opcode <= SEND_ONLY, is_ack = frame->opcode == ACKNOWLEDGE;
     uint32_t lead = transport->lead_bytes, ack_bytes = is_ack ? AETH_BYTES + (lead ? MAP_BYTES : 0) : 0;
     uint32_t pad = -frame->payload_bytes & 3, tag_bytes = frame_ends_message(frame) * TAG_BYTES;
@@ -90,9 +81,9 @@ bool frame_identify(const struct transport *transport, const struct datagram *da
 bool frame_parse(const struct flow *flow, const struct datagram *datagram, struct frame *frame) {
     const struct host_settings *settings = &flow->hosts->settings;
     struct packet *packet = datagram->packet;
-    uint32_t lead = flow->hosts->transport->lead_bytes, start = datagram->start + lead + BTH_BYTES;
+    uint32_t lead = flow->transport->lead_bytes, start = datagram->start + lead + BTH_BYTES;
     const uint8_t *bth = packet->data + start - BTH_BYTES;
-    uint32_t end = datagram->end - flow->hosts->transport->trailer_bytes - (bth[1] >> 4 & 3);
+    uint32_t end = datagram->end - flow->transport->trailer_bytes - (bth[1] >> 4 & 3);
     bool is_ack = bth[0] == ACKNOWLEDGE, tag_apart = bth[4] & TAG_APART;
     *frame = (struct frame){
         .opcode = bth[0],

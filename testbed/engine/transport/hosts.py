@@ -19,8 +19,9 @@ from testbed.engine.core import binding
 from testbed.engine.core.binding import PICOSECONDS, CData, picoseconds, records
 from testbed.engine.core.build import ffi
 from testbed.engine.net.network import PacketNetwork
+from testbed.engine.transport.members import Member
 from testbed.engine.transport.tuning import Tuning
-from testbed.job import Flow
+from testbed.job import Flow, Tree
 from testbed.topology.graph import Host, Link, Topology
 from testbed.topology.routes import Routes
 
@@ -57,6 +58,10 @@ class FlowCounts(NamedTuple):
     cnps: int
     timeouts: int
     trims: int  # packets that arrived cut short
+    sums: int  # values that a tree's member has checked
+    wrong_sums: int  # results
+    slots_peak: int
+    slot_time: int  # in picoseconds, over all its slots
 
 
 class HostCounts(NamedTuple):
@@ -111,9 +116,21 @@ class Hosts:
         for (node, _), index in network.port_index.items():
             if node in self._names:
                 core.hosts_add_nic(self._address, index, network.port_index[node, 0])
+        self._members: dict[int, Member] = {}
+        in_trees = {number: (tree, place) for tree in tuning.trees for place, number in enumerate(tree.flows)}
         for number, flow in enumerate(flows):
-            if flow.source in self._names or flow.destination in self._names:
+            if number in in_trees and flow.source in self._names:
+                self._join(number, flow, *in_trees[number])
+            elif flow.source in self._names or flow.destination in self._names:
                 self.open(number, flow)
+
+    def _join(self, number: int, flow: Flow, tree: Tree, place: int) -> None:
+        host, index = (
+            self._topology.host[flow.source],
+            self.network.port_index[flow.source, tree.ports[place]],
+        )
+        member = self._members[number] = Member(self._address, tree, place, host, flow.source_port, index)
+        self._flows[number], self._open[number] = flow, member.flow
 
     def _make_hooks(self, tuning: Tuning) -> Hooks:
         path, slowdown = tuning.options.cc, tuning.slowdown
@@ -159,7 +176,7 @@ class Hosts:
         """Have hosts with several ports use those that still lead somewhere."""
         if any(len(self._topology.ports[name]) > 1 for name in self._names):
             self._routes = Routes(self._topology, down)
-            for number in self._open:
+            for number in self._open.keys() - self._members.keys():
                 self._route(number)
 
     def send(self, flow: int, size_bytes: int, tag: int = 0, time_s: float = 0.0) -> None:
@@ -193,6 +210,8 @@ class Hosts:
         for record, _ in records(self.network.take_log(self._core.LOG_NOTICES)):
             if record.kind == self._core.NOTICE_STALLED:
                 raise self._stalled(record.index)
+            if record.kind == self._core.NOTICE_WRONG_SUM:
+                raise self._members[record.index].wrong_sum()
             delivered = record.kind == self._core.NOTICE_DELIVERED
             notices.append(Notice(delivered, record.index, record.value, self._time_s(record)))
         return notices
@@ -208,6 +227,14 @@ class Hosts:
             "raised it. A flow at zero gets no ACKs: keep a minimum, or raise it again in on_timer.",
             self._options.cc,
         )
+
+    def stuck_tree(self) -> str:
+        """Why a tree here gives no result, if one does not."""
+        waiting = [member for member in self._members.values() if member.unanswered()]
+        if not waiting:
+            return ""
+        first = min(waiting, key=lambda member: min(member.unanswered()))
+        return first.why_stuck([member for member in self._members.values() if member.tree is first.tree])
 
     def take_echoes(self) -> list[Echo]:
         """A sample of the in-band records since the last call."""

@@ -42,7 +42,7 @@ static inline bool is_stopped(struct flow *flow, picoseconds now) {
 
 /* Whether the flow may send when the link is next free. If only its pace forbids, it will be woken. */
 static inline bool is_due(struct flow *flow, picoseconds now) {
-    if (is_stopped(flow, now) || !flow->hosts->transport->sender->may_send(flow))
+    if (is_stopped(flow, now) || !flow->transport->sender->may_send(flow))
         return false;
     picoseconds due = flow->paced_from + pacing_gap(flow);
     if (due <= later(now, flow->source->port->busy_until))
@@ -96,7 +96,7 @@ static void send_packet(struct nic *nic, struct flow *flow, picoseconds now) {
     picoseconds start = later(now, nic->port->busy_until);
     /* A short wait for the link is made up for, or flows that share it would fall below their rates. */
     picoseconds gap = pacing_gap(flow), due = flow->paced_from + gap;
-    struct packet *packet = nic->hosts->transport->sender->next_packet(flow, start);
+    struct packet *packet = flow->transport->sender->next_packet(flow, start);
     flow->paced_from = due + gap > start ? due : start;
     flow->paced_bytes = packet->length;
     link_transmit(&nic->hosts->network->own, nic->port, packet, start);
@@ -132,9 +132,13 @@ static void reconsider(struct flow *flow, picoseconds now) {
     serve_later(nic, now);
 }
 
+void nic_reconsider(struct flow *flow, picoseconds now) {
+    reconsider(flow, now);
+}
+
 static void run_timers(struct flow *flow, picoseconds now) {
     if (flow->deadline <= now)
-        flow->hosts->transport->sender->expire(flow, now);
+        flow->transport->sender->expire(flow, now);
     if (flow->cc_at <= now && flow->cc_period == flow->cc.period) {
         flow->cc_at = NEVER;
         flow->hosts->algorithm.on_timer(&flow->cc, now);
@@ -170,7 +174,7 @@ static enum reception dispatch(struct nic *nic, struct packet *packet, picosecon
     struct datagram datagram = {.packet = packet};
     enum reception reception = udp_check(&datagram, transport->udp_port);
     if (reception != ACCEPTED)
-        return reception;
+        return reception == FOREIGN && nic->first_member ? member_receive(nic, packet, now) : reception;
     uint32_t number;
     bool for_receiver;
     if (!frame_identify(transport, &datagram, &number, &for_receiver))
@@ -179,7 +183,8 @@ static enum reception dispatch(struct nic *nic, struct packet *packet, picosecon
     if (!flow)
         return number < nic->hosts->closed_below ? LATE : MISDELIVERED;
     const struct nic *end = for_receiver ? flow->destination : flow->source;
-    if (!end || end->host != nic->host || !udp_is_for(packet, for_receiver ? &flow->back : &flow->out))
+    if (!end || end->host != nic->host || flow->transport != transport ||
+        !udp_is_for(packet, for_receiver ? &flow->back : &flow->out))
         return MISDELIVERED;
     if (!(for_receiver ? transport->receiver->receive : transport->sender->receive)(flow, &datagram, now))
         return DAMAGED;

@@ -38,7 +38,9 @@ void record_rtt(const struct flow *flow, picoseconds rtt) {
 struct flow_sample flow_limits(const struct flow *flow) {
     const struct algorithm *algorithm = &flow->hosts->algorithm;
     struct cc_flow cc = flow->cc;
-    if (algorithm->on_send == dcqcn_algorithm.on_send) {
+    if (flow->transport != flow->hosts->transport) {
+        cc.window_bytes = member_window_bytes(flow);
+    } else if (algorithm->on_send == dcqcn_algorithm.on_send) {
         uint64_t state[algorithm->state_bytes / 8 + 1];
         cc.state = memcpy(state, cc.state, algorithm->state_bytes);
         algorithm->on_send(&cc, &(struct cc_packet){0}, flow->hosts->network->reached);

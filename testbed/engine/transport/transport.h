@@ -6,7 +6,8 @@
  *   udp.c     the headers below a transport's own
  *   frame.c   the headers that the transports share
  *   stream.h  messages as numbered packets, at either end
- *   roce/, uet/ */
+ *   roce/, uet/
+ *   aggregate.c  a host's part in a tree of switches, as a flow with a transport of its own */
 #ifndef TESTBED_TRANSPORT_H
 #define TESTBED_TRANSPORT_H
 
@@ -51,6 +52,7 @@ struct transport {
 
 struct flow {
     struct hosts *hosts;
+    const struct transport *transport;
     struct flow *next_in_bucket;
     struct nic *source, *destination; /* NULL for an end that is in another process */
     void *sender, *receiver;          /* the states of the transport's sides */
@@ -76,6 +78,7 @@ struct nic {
     uint32_t host;       /* the index of its host's first port */
     uint32_t busy_flows; /* those with messages */
     struct flow *first_ready, *last_ready;
+    struct flow *first_member; /* of those that are in trees */
     bool serving;
     picoseconds reordering; /* how overdue a packet may be and still come, as its flows have seen */
 
@@ -118,6 +121,8 @@ void flow_acknowledged(struct flow *flow, const struct cc_ack *ack, picoseconds 
 void flow_congested(struct flow *flow, picoseconds now);
 void flow_fed_back(struct flow *flow, const struct cc_packet *packet, picoseconds now);
 void flow_lost(struct flow *flow, bool timeout, picoseconds now);
+struct flow *flow_new(struct hosts *hosts, const struct transport *transport, uint32_t number,
+                      const struct addresses *out, const struct addresses *back);
 void flow_finish(struct flow *flow, picoseconds now);
 
 /* record.c. A round trip is that of a packet which was sent only once, or whose copies are told apart. */
@@ -129,7 +134,12 @@ void nic_receive(void *nic, struct packet *packet, picoseconds now);
 void nic_resume(void *nic, picoseconds now);
 void nic_wake(struct endpoints *hosts, const struct event *event);
 void nic_wake_flow_at(struct flow *flow, picoseconds time);
+void nic_reconsider(struct flow *flow, picoseconds now);
 void nic_withdraw(struct flow *flow);
+
+/* aggregate.c: takes a frame that is not the hosts' own transport's. */
+enum reception member_receive(struct nic *nic, struct packet *packet, picoseconds now);
+double member_window_bytes(const struct flow *flow);
 
 /* frame.c: finds the flow and the side that a frame is for, or returns false. */
 bool frame_identify(const struct transport *transport, const struct datagram *datagram, uint32_t *number,

@@ -16,7 +16,7 @@ from testbed.engine.cc import parameters
 from testbed.engine.cc.parameters import Tunable
 from testbed.engine.net.pools import Pool
 from testbed.engine.transport.options import TransportOptions
-from testbed.job import Job
+from testbed.job import Job, Tree
 from testbed.scaling import EmulatedLink, Scale
 from testbed.topology.graph import Link, QueueLimit, Topology
 from testbed.topology.routes import Routes
@@ -46,6 +46,7 @@ class Tuning:
     cc: Mapping[str, float]  # that algorithm's own parameters
     path_count: int  # that a UET flow chooses among
     freeze: float  # how long REPS tries no new path after a timeout
+    trees: tuple[Tree, ...] = ()
 
 
 class _Path(NamedTuple):
@@ -100,6 +101,7 @@ def tune(
         cc={name: given.get(name, default(tunable)) for name, tunable in own.items()},
         path_count=int(given.get("path_count", 64)),
         freeze=given.get("freeze", scale.timer_s(10e-3)),
+        trees=job.trees,
     )
 
 

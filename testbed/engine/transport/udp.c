@@ -33,7 +33,7 @@ struct datagram udp_build(struct flow *flow, const struct addresses *addresses, 
     memcpy(packet->data + 6, addresses->source_mac, 6);
     write16(packet->data + 12, ETHERTYPE_IPV4);
     write_ipv4(ip, addresses, is_data ? DATA_TOS : CONTROL_TOS, length - ETHERNET_BYTES, path ? own : 0);
-    write32(udp, port << 16 | flow->hosts->transport->udp_port);
+    write32(udp, port << 16 | flow->transport->udp_port);
     write32(udp + 4, (length - ETHERNET_BYTES - IPV4_BYTES) << 16);
     return (struct datagram){packet, HEADERS_BYTES, .end = length};
 }

@@ -31,7 +31,7 @@ class RoceHost(Hosts):
         network = PacketNetwork({port.link: EmulatedLink(cards[name], 0.0, 0, 0) for port, name in ports}, {})
         super().__init__(network, topology, [host], flows, tuning, next_hop_mac)
         interfaces = {(port.peer, port.peer_number): name for port, name in ports}
-        self.loop = WallLoop(network, interfaces, _HOST_TICK_NS)
+        self.loop = WallLoop(network, interfaces, _HOST_TICK_NS, headers_only=not tuning.trees)
         self.origin_s = self.loop.origin_s
 
     def poll(self, until_s: float, wake_fds: Sequence[int] = ()) -> list[Notice]:

@@ -88,6 +88,8 @@ class RoceTransport(Transport):
     def health(self) -> Health:
         driver = self._card.loop.health()
         counts = self._card.counts()._replace(foreign=0)  # those are for the kernel
-        notes = tuple(map(warning, roce_records.unusable_frames(counts)))
+        notes = tuple(
+            map(warning, filter(None, [*roce_records.unusable_frames(counts), self._card.stuck_tree()]))
+        )
         late_s = driver.lateness_sum_s / max(1, driver.frames)
         return Health(driver.socket_drops, driver.oversize_drops, late_s, notes, counts.refused)

@@ -75,7 +75,7 @@ class Replication:
     def clear(self) -> None:
         """Remove everything from the switch, which keeps it across programs."""
         for group_id in self._groups:
-            self._switch.set_multicast_group(group_id, ())
+            self._switch.set_multicast_group(group_id, None)
         for session_id in self._sessions:
             self._switch.set_mirror(session_id)
 
@@ -86,7 +86,7 @@ class Replication:
         _check_group_id(group_id)
         check_presence(update_type, group_id in self._groups, f"multicast group {group_id}")
         if update_type == pb.Update.DELETE:
-            self._switch.set_multicast_group(group_id, ())
+            self._switch.set_multicast_group(group_id, None)
             del self._groups[group_id]
             return
         replicas = _replicas(group.replicas)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from testbed.job import When
 from testbed.plan.iteration.graph import Exchange, Graph, Node
-from testbed.plan.iteration.patterns import SILENCE, Team
+from testbed.plan.iteration.stages import SILENCE, Team
 from testbed.plan.iteration.storage import SNAPSHOT_BPS, Transfer
 from testbed.plan.options import StorageOptions
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from testbed.job import When
-from testbed.plan.iteration.patterns import Pattern, Team
+from testbed.plan.iteration.stages import Pattern, Team
 
 Edges = Mapping[int, tuple[int, ...]]  # for each unit, the earlier nodes that it waits for
 

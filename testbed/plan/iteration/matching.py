@@ -10,7 +10,8 @@ from typing import NoReturn
 
 from testbed.base.errors import InputError, quote
 from testbed.plan.iteration.graph import Exchange, Node, simplify
-from testbed.plan.iteration.patterns import Groups, PatternMaker, Team
+from testbed.plan.iteration.patterns import PatternMaker
+from testbed.plan.iteration.stages import Groups, Team
 from testbed.workload.operations import Collective, Compute, Operation, Receive, Send, Workload
 
 MOST_UNSHARED_OPERATIONS = 2_000_000

@@ -1,17 +1,19 @@
-"""What one operation sends between hosts, for all the groups that run it side by side."""
+"""Makes the pattern of each operation, from its algorithm and the places of its ranks."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from testbed.base.errors import InputError
 from testbed.plan.collectives import algorithms, expert_dispatch
 from testbed.plan.collectives.algorithms import Ints, Layout, Round, Schedule
+from testbed.plan.iteration.in_network import InNetwork
+from testbed.plan.iteration.stages import SILENCE, Pattern, Stage, Team
 from testbed.plan.network import Network, Pairs
 from testbed.plan.place.tenants import Tenant
 from testbed.workload.operations import Collective
@@ -19,39 +21,6 @@ from testbed.workload.operations import Collective
 NCCL_CHANNELS = 2  # the least between two GPUs: NCCL doubles each ring, and each channel has a queue pair
 AUTO_CHANNELS = 4
 MOST_MOVES = 2**22  # in one round of all groups
-
-Groups = tuple[tuple[int, ...], ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """`repeat` steps in which the same pairs send. Sizes and times are totals over the steps."""
-
-    pairs: Pairs
-    sizes_bytes: Ints
-    repeat: int = 1
-    latencies: int = 1  # how often the steps wait for the fabric's latency
-    wait_s: float = 0.0  # what the scale-up links take beyond the hosts' links
-
-
-@dataclass(frozen=True, eq=False)
-class Pattern:
-    """The stages of one operation, in order."""
-
-    stages: tuple[Stage, ...] = ()
-    sent_bytes: int = 0  # by all ranks, inside servers too
-    drive_s: Mapping[int, float] = field(default_factory=dict)  # how long each storage node is busy with it
-    paced_s: float = 0.0  # the least that the senders' limit on requests in flight allows
-
-
-SILENCE = Pattern()  # of a barrier
-
-
-@dataclass(frozen=True, eq=False)
-class Team:
-    """Groups of ranks that run an operation side by side. For a message, each is a sender and a receiver."""
-
-    groups: Groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +87,9 @@ class PatternMaker:
         self.host_of = np.array([network.index[host] for host in tenant.host_of], dtype=np.int64)
         self.server_of = network.server[self.host_of]
         self.scale_up_bps = network.topology.scale_up_bps or tenant.workload.gpu.scale_up_bps
+        asked = tenant.options.algorithm
+        self._in_network = InNetwork(tenant, network, self.scale_up_bps) if asked == "in-network" else None
+        self._algorithm = "auto" if self._in_network else asked
         self._shapes: dict[tuple[Team, bool], list[_Shape]] = {}
         self._wirings: dict[tuple[object, ...], list[_Wiring]] = {}
         self._patterns: dict[tuple[object, ...], Pattern] = {}
@@ -151,10 +123,12 @@ class PatternMaker:
     def _wiring(self, lane: str, ends: Ints, point_to_point: bool) -> _Wiring:
         # Of the micro-workloads, incast, permutation and all-to-all are patterns of single flows.
         single = point_to_point and self.tenant.workload.one_rank_per_host
-        as_nccl = self.tenant.options.algorithm in ("auto", "ring") and not single
+        as_nccl = self._algorithm in ("auto", "ring") and not single
         return _Wiring(self, lane, ends, NCCL_CHANNELS if as_nccl else 1)
 
     def _collective(self, team: Team, op: Collective) -> Pattern:
+        if self._in_network and (added := self._in_network.pattern(team, op, self.lane(op.axis))):
+            return added
         personal = op.kind == "all_to_all"
         if (team, personal) not in self._shapes:
             self._shapes[team, personal] = self._shapes_of(team.groups, personal)
@@ -187,7 +161,7 @@ class PatternMaker:
             )
         if op.root >= count or len(op.shares) not in (0, count):
             raise InputError(f'"{op.name}" has a root or shares that do not fit its group of {count} ranks.')
-        if op.routing and self.tenant.options.algorithm not in ("direct", "hierarchical"):
+        if op.routing and self._algorithm not in ("direct", "hierarchical"):
             edges = expert_dispatch.edges(layout, op.routing, op.shares, size_bytes)
             return expert_dispatch.schedule(layout, op.returning), edges
         if op.kind == "all_to_all":
@@ -211,7 +185,7 @@ class PatternMaker:
             for position, server in enumerate(self.server_of[ranks].tolist()):
                 servers[server].append(position)
             layout, hosts = tuple(map(tuple, servers.values())), self.host_of[ranks].tolist()
-            algorithm = self.tenant.options.algorithm if len(layout) > 1 else "ring"
+            algorithm = self._algorithm if len(layout) > 1 else "ring"
             if algorithm == "auto":
                 # NCCL's PXN: a message for another rail first crosses to that rail inside its server.
                 rails = len(set(hosts)) > len(layout) and not self.tenant.workload.one_rank_per_host

@@ -12,7 +12,8 @@ import numpy as np
 from testbed.base.errors import InputError
 from testbed.plan.collectives.algorithms import even_edges
 from testbed.plan.iteration.graph import Exchange
-from testbed.plan.iteration.patterns import Pattern, PatternMaker, Stage, Team
+from testbed.plan.iteration.patterns import PatternMaker
+from testbed.plan.iteration.stages import Pattern, Stage, Team
 from testbed.plan.network import Pairs
 from testbed.plan.options import StorageOptions
 from testbed.topology.graph import Storage

@@ -59,6 +59,7 @@ def lower(plan: Plan, scale: Scale) -> Job:
         notes=tuple(notes),
         placement={tenant.name: tenant.host_of for tenant in plan.tenants},
         arrivals=arrivals.of(plan, scale, built.flows),
+        trees=tuple(built.trees()),
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from testbed.plan.iteration.graph import Exchange, Graph, Node, simplify
-from testbed.plan.iteration.patterns import Pattern, Stage
+from testbed.plan.iteration.stages import Pattern, Stage
 from testbed.plan.network import Network, Pairs
 from testbed.plan.predict.fluid import latency_s
 

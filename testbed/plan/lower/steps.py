@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from testbed.job import Activity, Flow, Step
+from testbed.job import Activity, Flow, Step, Tree
 from testbed.plan.iteration.framing import SAVED
 from testbed.plan.iteration.graph import Exchange, Graph, Node
 from testbed.plan.iteration.matching import components
-from testbed.plan.iteration.patterns import Stage, Team
-from testbed.plan.network import Network
+from testbed.plan.iteration.stages import Stage, Team
+from testbed.plan.network import Members, Network
 from testbed.plan.place.tenants import Tenant
 from testbed.scaling import Shrinker
 
@@ -38,6 +38,7 @@ class StepBuilder:
         self._seats = [self._by_server(unit.tenant, unit.ranks) for unit in graph.units]
         self._islands: dict[Team, list[tuple[list[int], tuple[int, ...]]]] = {}
         self._turns: Counter[tuple[str, int, int]] = Counter()
+        self._contributions: dict[tuple[int, str], list[int]] = {}  # steps, by tree and host
         self._ends: list[_Ends] = []
         for node in graph.nodes:
             self._node, self._tenant = node, graph.units[node.units[0]].tenant
@@ -175,11 +176,17 @@ class StepBuilder:
                         due = deferred.pop(server, {}) | due
                     after = (*gates[server], *due.values())
                     gates[server] = self._gate(server, activities[server], after, stage.wait_s / stage.repeat)
-                for source, destination, channels, total_bytes in rows:
+                for row, (source, destination, channels, total_bytes) in enumerate(rows):
                     here, there = self._server[source], self._server[destination]
                     real_bytes = _part(total_bytes, step, stage.repeat)
                     if not real_bytes:
                         inbox[there][here] = gates[here][0]
+                    elif isinstance(pairs, Members):
+                        flow, message = self._contribute(
+                            pairs, row, activities[here], gates[here], real_bytes
+                        )
+                        inbox[here][flow] = message
+                        continue
                     for flow, part in self._stripes(pairs.lane, source, destination, channels, real_bytes):
                         message = self._send(flow, activities[here], gates[here], part)
                         inbox[there][flow] = outbox[here][flow] = message
@@ -190,6 +197,26 @@ class StepBuilder:
             )
             for server in gates | activities
         }
+
+    def _contribute(
+        self, members: Members, row: int, activity: int, gate: _Steps, real_bytes: int
+    ) -> tuple[Flow, int]:
+        """A tree's messages take turns, so that they have one order on all its hosts."""
+        tree, host = members.trees[row], int(members.source[row])
+        flow = self._network.flow(f"{members.lane}/{tree.number}", host, host, 0)
+        before = self._contributions.setdefault((tree.number, flow.source), [])
+        before.append(self._send(flow, activity, (*gate, *before[-1:]), real_bytes))
+        return flow, before[-1]
+
+    def trees(self) -> Iterator[Tree]:
+        """Those that carry something, with their flows."""
+        for tree in self._network.trees:
+            if own := self._contributions.get((tree.number, tree.hosts[0])):
+                flows = (
+                    self.steps[self._contributions[tree.number, host][0]].flow or 0 for host in tree.hosts
+                )
+                names = (self.activities[self.steps[index].activity].name for index in own)
+                yield replace(tree, flows=tuple(flows), collectives=tuple(names))
 
     def _stripes(
         self, lane: str, source: int, destination: int, channels: int, real_bytes: int

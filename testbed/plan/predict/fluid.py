@@ -12,8 +12,8 @@ import numpy as np
 
 from testbed.job import Calendar
 from testbed.plan.iteration.graph import Graph
-from testbed.plan.iteration.patterns import Pattern, Stage
-from testbed.plan.network import Network, Spreading
+from testbed.plan.iteration.stages import Pattern, Stage
+from testbed.plan.network import Members, Network, Spreading
 from testbed.scaling import TRUE_SIZE, Scale
 
 _SAME_TIME = 1 + 1e-9
@@ -69,7 +69,8 @@ def demands(
                 busy_s[:links] += loads_s
                 alone_s += float(loads_s.max()) + stage.latencies * latency_s(network, stage, scale)
                 flow_bytes += float((stage.sizes_bytes / stage.pairs.channels).max())
-                return_s = network.reach(stage.pairs).delay_s  # of the last acknowledgement
+                # Of the last acknowledgement. A result is its own.
+                return_s = 0.0 if isinstance(stage.pairs, Members) else network.reach(stage.pairs).delay_s
         for host, drive_s in pattern.drive_s.items():
             busy_s[links + host] = drive_s
         alone_s = max(alone_s + return_s, pattern.paced_s, *pattern.drive_s.values())

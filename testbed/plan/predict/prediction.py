@@ -11,7 +11,7 @@ from testbed.job import Calendar, When
 from testbed.plan.iteration.framing import frame
 from testbed.plan.iteration.graph import Graph, Node
 from testbed.plan.iteration.matching import AXES
-from testbed.plan.iteration.patterns import Pattern
+from testbed.plan.iteration.stages import Pattern
 from testbed.plan.iteration.storage import Transfer
 from testbed.plan.network import Network, Spreading
 from testbed.plan.options import StorageOptions

@@ -110,6 +110,10 @@ class Conductor:
             if any(progress.fault.kind == "flap" for progress in lethal):
                 return f"With {causes}, the path from {pair} is not up when it is tried. Use a longer period."
             return f"The fabric is partitioned by {causes}: no path joins {pair}."
+        for tree in self._job.trees:
+            ways = (hop for place in range(len(tree.hosts)) for hop in tree.way_up(place))
+            if any(self._topology.ports[node][port].link in dead for node, port in ways):
+                return f"Tree {tree.number} is cut by {causes}, and trees are not repaired."
         if dead <= self._avoided:
             return f"Generated routes avoid {causes}, but a program's own entries are not rewritten."
         return f"Another path exists, but routes were not repaired around {causes}."
