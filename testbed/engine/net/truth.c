@@ -3,7 +3,7 @@
 void truth_resize(struct node *node, uint64_t places) {
     struct visits *old = (struct visits *)node->visits.bytes;
     uint64_t count = node->visits.used / sizeof *old, size = places * sizeof *old;
-    node->visits = (struct log){allocate_lines(size), size, size};
+    node->visits = (struct log){.bytes = allocate_lines(size), .used = size, .capacity = size};
     node->visit_mask = places - 1;
     for (uint64_t at = 0; at < count; at++)
         if (old[at].flow)
@@ -39,7 +39,9 @@ struct log *truth_bursts(struct network *network, uint32_t index) {
 
 void truth_sample(struct network *network, uint32_t index, struct queue_sample *sample) {
     struct port *port = &network->ports[index];
-    *sample = (struct queue_sample){port->counts.tx_bytes, port->counts.queue_drops, port->counts.ecn_marks,
+    *sample = (struct queue_sample){.tx_bytes = port->counts.tx_bytes,
+                                    .drops = port->counts.queue_drops,
+                                    .ecn_marks = port->counts.ecn_marks,
                                     .queue_max = port->peak_packets};
     port->peak_packets = 0;
     for (int priority = 0; priority < CONTROL_PRIORITY; priority++) {

@@ -145,7 +145,7 @@ void flow_send_once(struct flow *flow, uint64_t size_bytes, picoseconds time) {
 
 void flow_finish(struct flow *flow, picoseconds now) {
     struct network *network = flow->hosts->network;
-    struct finished_flow finished = {flow->cc.number, now, flow->counts};
+    struct finished_flow finished = {.flow = flow->cc.number, .time = now, .counts = flow->counts};
     *(struct finished_flow *)log_extend(&network->logs[LOG_FINISHED], sizeof finished) = finished;
     network->attention |= --flow->hosts->once_count == 0;
     flow_close(flow);

@@ -162,7 +162,8 @@ class Hosts:
     def _addresses(self, source: Host, destination: Host, port: int) -> CData:
         macs = _mac_bytes(self._next_hop_mac(source, destination)), _mac_bytes(source.mac)
         ips = socket.inet_aton(source.ip), socket.inet_aton(destination.ip)
-        return ffi().new("struct addresses *", (*macs, *ips, port))
+        names = "destination_mac", "source_mac", "source_ip", "destination_ip", "source_port"
+        return ffi().new("struct addresses *", dict(zip(names, (*macs, *ips, port), strict=True)))
 
     def _route(self, number: int) -> None:
         flow, network = self._flows[number], self.network

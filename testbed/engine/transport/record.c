@@ -46,7 +46,10 @@ struct flow_sample flow_limits(const struct flow *flow) {
         algorithm->on_send(&cc, &(struct cc_packet){0}, flow->hosts->network->reached);
     }
     uint64_t delivered_bytes = flow->counts.delivered_bytes - flow->sampled_bytes;
-    return (struct flow_sample){cc.number, delivered_bytes, cc.rate_bps, cc.window_bytes};
+    return (struct flow_sample){.flow = cc.number,
+                                .delivered_bytes = delivered_bytes,
+                                .rate_bps = cc.rate_bps,
+                                .window_bytes = cc.window_bytes};
 }
 
 /* Samples those of the flows that are under way, or have been since their last sample. Returns how many. */
