@@ -183,4 +183,11 @@ ANSWERS = {
         "trims anything": (edited(7, " && hdr.ipv4.ecn != ECN_NOT_CAPABLE", ""), "only_data"),
         "the bundled one": ((ROOT / "p4src/uet.p4").read_text(), ALL),
     },
+    "8": {
+        "the bundled one": ((ROOT / "p4src/aggregate.p4").read_text(), ""),
+        "adds repeats": (edited(8, "(seen & sender) == 0", "true"), "under_loss on_a_tree"),
+        "one cell": (edited(8, " + (bit<32>)hdr.chunk.copy", ""), "under_loss on_a_tree"),
+        "never clears": (edited(8, "sum = 0;", ""), ALL),
+        "no parent": (edited(8, "tree.parent != 0", "false"), "on_a_tree"),
+    },
 }
