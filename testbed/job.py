@@ -129,6 +129,7 @@ class Tree:
     flows: tuple[int, ...] = ()
     collectives: tuple[str, ...] = ()  # those of an iteration, in order
     sends_zeros: bool = False  # in place of no values, as BMv2 cannot add a sum to a short packet
+    least_slots: int = 0  # that keep its links busy, at true size
 
     def way_up(self, place: int) -> list[tuple[str, int]]:
         """The sending ports from one member to the root."""

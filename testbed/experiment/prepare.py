@@ -18,7 +18,7 @@ from testbed.driver.setup import RunOptions, Setup
 from testbed.engine.net import pools
 from testbed.experiment import idle_settings
 from testbed.experiment.settings import Settings, flag
-from testbed.job import Arrivals
+from testbed.job import Arrivals, Job
 from testbed.p4 import cgen
 from testbed.p4.entries.trees import with_trees
 from testbed.p4.loading import load_programs
@@ -162,6 +162,16 @@ def _survey(settings: Settings, planned: Plan, programs: Programs) -> Survey:
     return survey.take(settings.run, planned, programs)
 
 
+def _refuse_shrunk_pools(job: Job) -> None:
+    """Shrinking leaves fewer packets in a round trip, and as many slots."""
+    for tree in job.trees if job.scale.shrunk else ():
+        if tree.slots < tree.least_slots:
+            raise InputError(
+                f"tree {tree.number} has {tree.slots:,} slots and needs {tree.least_slots:,} to fill its "
+                "links, which a shrunk run would hide. Use --clock virtual --scale 1, or more --slots."
+            )
+
+
 def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) -> Experiment:
     """Read, plan, compile and scale, by default for the clock's driver. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
@@ -185,6 +195,7 @@ def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) 
         survey = _survey(settings, planned, programs) if on_servers else None
     scale = survey.scale if survey else driver.choose_scale(run, planned, switch, programs)
     job = lower(planned, scale)
+    _refuse_shrunk_pools(job)
     faults, open_loop = resolve(settings.faults, fabric, job, planned.run_s), job.arrivals
     if job.trees and switch == "bmv2":
         job = replace(job, trees=tuple(replace(tree, sends_zeros=True) for tree in job.trees))

@@ -43,7 +43,10 @@ def describe(plan: Plan) -> dict[str, Any]:
         document["predicted"]["ring_iteration_s"] = plan.with_rings().predicted.iteration_s
         document["trees"] = [
             {
-                **{name: getattr(tree, name) for name in ("number", "kind", "hosts", "slots", "values")},
+                **{
+                    name: getattr(tree, name)
+                    for name in ("number", "kind", "hosts", "slots", "least_slots", "values")
+                },
                 "switches": [branch.switch for branch in tree.branches],
             }
             for tree in trees

@@ -144,6 +144,9 @@ def bottleneck(run: Run) -> Iterator[str]:
         return
     name, load = wording.direction(link), percent(link["load"])
     waited = f"{show(link['waited_s'])} in all, mostly in the {link['phase']} phase"
+    if run.plan.get("trees") and any(pair["destination"] == "tree" for pair in link["pairs"]):
+        yield f"The job waited longest for sums: {waited}. {_tree_limit(run, name, link['load'])}"
+        return
     pairs = [
         f"{pair['source']}→{pair['destination']}{' ×' + str(pair['flows']) if pair['flows'] > 1 else ''}"
         for pair in link["pairs"]
@@ -171,6 +174,15 @@ def bottleneck(run: Run) -> Iterator[str]:
         yield f"{opening} {link['flows']} flows collided on it: {named}."
     else:
         yield f"{opening} {link['flows']} flows could cross it then: {named}."
+
+
+def _tree_limit(run: Run, link: str, load: float) -> str:
+    tree = min(run.plan["trees"], key=lambda tree: tree["slots"] - tree["least_slots"])
+    if tree["slots"] < tree["least_slots"]:
+        return f"The pool is too small: tree {tree['number']} needs --slots {tree['least_slots']}."
+    if load < _BUSY_LOAD or run.summary["faults"]:
+        return "A sum waits for every host and link of its tree, so look to loss, a fault or a late host."
+    return f"Their fullest link was {link}, at {percent(load)} of its rate."
 
 
 def _stalls(run: Run) -> Iterator[str]:

@@ -10,7 +10,7 @@ import testbed
 from testbed.base import locations
 from testbed.base.errors import InputError, RunError
 from testbed.cli.main import main
-from testbed.report import text
+from testbed.report import findings, text
 from tests.experiment.test_transports import fabric
 
 STAR = "generator: leafspine\nleaves: 1\nspines: 0\nhosts_per_leaf: 4\nrate: 100Gbit/s\ndelay: 1us"
@@ -159,3 +159,19 @@ def test_the_template_passes_its_packet_test(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["new", "adder", "--template", "aggregate"]) == 0
     assert main(["stf", "adder/adder.p4", "adder/adder.stf", "--switch", "embedded"]) == 0
+
+
+def test_a_small_pool_is_named_as_the_limit_and_cannot_be_shrunk_away(virtual, tmp_path):
+    job = {"topo": fabric(tmp_path, STAR), **ALL_REDUCE}
+    assert "needs --slots 8." in next(findings.bottleneck(virtual(**job, slots=4)))
+    assert "Their fullest link was" in next(findings.bottleneck(virtual(**job, slots=8)))
+    with pytest.raises(InputError, match="has 4 slots and needs 8"):
+        virtual(**job, slots=4, scale=20)
+
+
+@pytest.mark.parametrize("field", ["slot", "copy"])
+def test_a_result_that_is_not_in_its_chunks_slot_is_no_result(virtual, tmp_path, field):
+    source, last = (locations.bundled("p4src") / "aggregate.p4").read_text(), "FinishChunk.apply(hdr);"
+    (tmp_path / "bug.p4").write_text(source.replace(last, f"{last} hdr.chunk.{field} = 0;"))
+    with pytest.raises(RunError, match="must keep its chunk's slot, copy"):
+        virtual(topo=fabric(tmp_path, STAR), **ALL_REDUCE, p4=tmp_path / "bug.p4")

@@ -220,7 +220,10 @@ enum reception member_receive(struct nic *nic, struct packet *packet, picosecond
     uint32_t count = chunk[8] & HAS_VALUES ? chunk[9] * BLOCK_VALUES : 0;
     if (!sequence || count > MAX_VALUES || datagram.end != datagram.start + CHUNK_BYTES + 4 * count)
         return DAMAGED;
-    struct slot *slot = &sender->state.slots[(sequence - 1) % sender->member.slots];
+    uint32_t index = (sequence - 1) % sender->member.slots, copy = (sequence - 1) / sender->member.slots % 2;
+    if (read16(chunk + 2) != index || (chunk[8] & SECOND_COPY) != copy * SECOND_COPY)
+        return LATE;
+    struct slot *slot = &sender->state.slots[index];
     bool is_awaited = slot->sequence == sequence && slot->tries;
     if (check(flow, sequence, chunk + CHUNK_BYTES, count, is_awaited, now) && is_awaited)
         finish_chunk(flow, slot, now);

@@ -140,7 +140,10 @@ class Member:
             )
         if len(others) < len(self.tree.hosts):  # on the wall clock, a host knows only of itself
             return f"{opening} A run with --clock virtual tells whether the other hosts have it."
-        return f"{opening} No host has one. The tree's root is {self.tree.branches[0].switch}."
+        return (
+            f"{opening} No host has one. The tree's root is {self.tree.branches[0].switch}. A result must "
+            "keep its chunk's slot, copy and blocks, and its UDP checksum of 0."
+        )
 
 
 def _narrow(got: Values, given: Values) -> Iterator[str]:

@@ -50,9 +50,9 @@ class Planter:
         rooted = Counter(tree.branches[0].switch for tree in self._network.trees)
         roots = sorted((switch for switch in depths if depths[switch] == least), key=rooted.__getitem__)
         count = self._options.channels or min(len(roots), _USUAL_ROOTS)
-        return [self._grow(kind, hosts, roots[turn % len(roots)]) for turn in range(count)]
+        return [self._grow(kind, hosts, roots[turn % len(roots)], count) for turn in range(count)]
 
-    def _grow(self, kind: str, hosts: Sequence[str], root: str) -> Tree:
+    def _grow(self, kind: str, hosts: Sequence[str], root: str, siblings: int) -> Tree:
         trees, distance = self._network.trees, _hops(self._topology, (root,))
         if (number := len(trees) + 1) > MOST_TREES:
             raise InputError(
@@ -85,14 +85,19 @@ class Planter:
             )
             for s in sorted(children, key=distance.__getitem__)
         )
-        in_flight = (
-            max(way[0].link.rate_bps for way in ways) / 8 * self._round_trip_s(number) / self._frame_bytes
+        frames_a_bps = self._round_trip_s(number) / 8 / self._frame_bytes
+        in_flight = max(way[0].link.rate_bps for way in ways) * frames_a_bps
+        slowest_bps = min(
+            p.link.rate_bps / (1 if hop else siblings) for way in ways for hop, p in enumerate(way)
         )
         slots = self._options.slots or min(
             max(math.ceil(2 * in_flight), _FEWEST_USUAL_SLOTS), _MOST_USUAL_SLOTS
         )
         ports, seed = tuple(way[0].number for way in ways), self._network.seed << 16 | number
-        trees.append(Tree(number, kind, tuple(hosts), ports, branches, slots, self.values, seed))
+        least = round(slowest_bps * frames_a_bps)
+        trees.append(
+            Tree(number, kind, tuple(hosts), ports, branches, slots, self.values, seed, least_slots=least)
+        )
         return trees[-1]
 
     def _round_trip_s(self, tree: int, frames: float = 1.0) -> float:
