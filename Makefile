@@ -32,7 +32,7 @@ run shell: setup
 
 test:
 	@sh scripts/setup.sh test
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint:
 	@sh scripts/setup.sh lint
