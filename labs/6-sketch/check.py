@@ -39,7 +39,7 @@ def _within(trial, cases, most):
     return share <= most, f"the mean error is {share:.2f} times that of a plain count-min (at most {most})"
 
 
-def never_too_low(trial, cases):
+def as_good_as_plain(trial, cases):
     return _within(trial, cases, 1.05)
 
 
@@ -47,7 +47,7 @@ def better_than_plain(trial, cases):
     return _within(trial, cases, MOST_SHARE)
 
 
-GOALS = [exact_when_alone, never_too_low, better_than_plain]
+GOALS = [exact_when_alone, as_good_as_plain, better_than_plain]
 
 
 if __name__ == "__main__":

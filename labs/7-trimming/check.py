@@ -7,7 +7,7 @@ from testbed.marking.probe import Frame
 
 ANSWER = "trim.p4"
 STAR = {"generator": "leafspine", "leaves": 1, "spines": 0, "hosts_per_leaf": 8, "rate": "100Gbit/s"}
-LIMIT, TRIMMED_BYTES, TRIMMED_DSCP = 32, 64, 50
+LIMIT, TRIMMED_BYTES, TRIMMED_DSCP, CONTROL_DSCP = 32, 64, 50, 48
 FRAME_S = 8 * 4154 / 100e9
 
 
@@ -34,6 +34,7 @@ def draw(bench, random):
             *(Frame(other, receiver, ecn=0, time_s=full_s) for _ in range(random.randint(4, 8))),
             *data(other, receiver, 4, 8, protocol=IPPROTO_TCP, time_s=full_s),
         ],
+        "acks": [Frame(other, receiver, size_bytes=62, dscp=CONTROL_DSCP, ecn=0, time_s=full_s)] * 3,
         "incast": {"size": f"{random.randint(2048, 4096)}KiB", "seed": random.randrange(2**31)},
     }
 
@@ -62,8 +63,13 @@ def at_the_limit(trial, cases):
         return False, fault
     if any(each.is_cut for each in calm):
         return False, "frames are trimmed at a port whose queue is short"
+    crowded, others = _send(trial, cases, "others")
+    if any(not each.arrived or _waited(each) > LIMIT + len(others) + 4 for each in crowded):
+        return False, "trimming stops when other traffic has pushed the queue past the limit"
     longest = max((_waited(each) for each in burst if not each.is_cut), default=0)
-    return abs(longest - LIMIT) <= 4, f"the queue grows to {longest:.0f} packets, where the limit is {LIMIT}"
+    return abs(longest - LIMIT - 2) <= 3, (
+        f"data waits for up to {longest:.0f} frames' time: the limit of {LIMIT}, and about 2 for the headers"
+    )
 
 
 def well_formed(trial, cases):
@@ -74,7 +80,7 @@ def well_formed(trial, cases):
         due = (TRIMMED_BYTES, TRIMMED_DSCP) if each.is_cut else (len(each.sent), each.frame.dscp)
         if (len(each.arrived), each.dscp) != due:
             return False, f"a frame arrives with {len(each.arrived)} bytes and DSCP {each.dscp}"
-        if not each.is_sound:
+        if not each.is_sound or not each.ecn:
             return False, "a frame's IPv4 length or checksum is wrong, or its other headers have changed"
     return True, "sizes, DSCPs, IPv4 lengths and checksums are right"
 
@@ -94,6 +100,10 @@ def only_data(trial, cases):
     burst, others = _send(trial, cases, "others")
     if fault := _fault(burst):
         return False, fault
+    if min(map(_waited, others)) < LIMIT / 2:
+        return False, "frames that are TCP or not ECN-capable overtake the data"
+    if max(map(_waited, _send(trial, cases, "acks")[1])) > 3:
+        return False, "ACKs have lost the control queue"
     harmed = sum(each.is_cut or not each.is_sound or each.dscp != each.frame.dscp for each in others)
     return (
         not harmed,

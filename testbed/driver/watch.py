@@ -41,6 +41,7 @@ class Watch:
         self._console = rich.get_console()
         self._live = Live(console=self._console, auto_refresh=False)
         self._before: dict[tuple[str, int], PortSample] = {}
+        self._peaks: dict[tuple[str, int], int] = {}  # since the last table
         self._due_s = 0.0
         self._activities = setup.job.activities
         self._unshown: tuple[Iterable[PortSample], float, Collection[int]] | None = None
@@ -58,16 +59,21 @@ class Watch:
             self._live.stop()
 
     def show(self, samples: Iterable[PortSample], share_done: float, under_way: Collection[int]) -> None:
-        """Take one poll of all ports, and the activities then. Most calls do not read the samples."""
-        self._unshown = samples, share_done, under_way
+        """Take one poll of all ports, and the activities then."""
+        polled = list(map(PortSample._make, samples))
+        for each in polled:
+            if each.queue_max is not None:
+                key = each.switch, each.port
+                self._peaks[key] = max(each.queue_max, self._peaks.get(key, 0))
+        self._unshown = polled, share_done, under_way
         if time.monotonic() >= self._due_s:
             self._draw(*self._unshown)
 
     def _draw(self, samples: Iterable[PortSample], share_done: float, under_way: Collection[int]) -> None:
         self._unshown = None
-        now = {(each.switch, each.port): each for each in map(PortSample._make, samples)}
+        now = {(each.switch, each.port): each for each in samples}
         rows = [self._row(self._before[key], sample) for key, sample in now.items() if key in self._before]
-        self._before = now
+        self._before, self._peaks = now, {}
         if not rows:
             return
         real_s = self._scale.real_s(next(iter(now.values())).time_s)
@@ -94,10 +100,8 @@ class Watch:
         port = self._ports[now.switch][now.port]
         link, elapsed_s = self._links[port.link], now.time_s - before.time_s
         load = 8 * (now.tx_bytes - before.tx_bytes) / elapsed_s / link.rate_bps if elapsed_s > 0 else 0.0
-        name = f"{now.switch} -> {port.peer}"
-        return _Row(
-            name, min(load, 1.0), now.queue_max, self._queues.most_packets(port), now.ecn_marks, now.drops
-        )
+        name, peak = f"{now.switch} -> {port.peer}", self._peaks.get((now.switch, now.port))
+        return _Row(name, min(load, 1.0), peak, self._queues.most_packets(port), now.ecn_marks, now.drops)
 
     def _table(self, rows: list[_Row]) -> Table:
         table = Table("port", "load", "", "queue (packets)", "", "marks", "drops", box=None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import shutil
 from collections import deque
 from collections.abc import Iterator
@@ -72,8 +73,9 @@ def _find(folder: Path, name: str) -> Path:
     if not folder.is_dir():
         raise InputError("is not a folder." if folder.exists() else "there is no such folder.", folder)
     entries = _entries(folder)
-    found = [path for path in entries if path.name.lower() == name.lower()]
-    found = [folder / name] if os.path.lexists(folder / name) else found
+    copies = [path for path in entries if re.sub(r" ?\(\d+\)", "", path.name.lower()) == name.lower()]
+    found = list({_obstacle(path) or path.read_bytes(): path for path in reversed(copies)}.values())
+    found = sorted(found, key=entries.index) or [folder / name] * os.path.lexists(folder / name)
     if len(found) > 1:
         places = " and ".join(quote(path.relative_to(folder)) for path in found[:2])
         raise InputError(f"there are both {places}. Keep one.")

@@ -141,14 +141,16 @@ def test_folders_as_students_hand_them_in(room):
     hand_in("=zipped/lab 9", "from helper import double  # é\r\n", "Double.py", "utf-16")
     hand_in("=zipped/lab 9", RIGHT, "helper.py")
     hand_in("renamed", RIGHT, "double.py.txt")
-    hand_in("twice/a", RIGHT), hand_in("twice/b", RIGHT), hand_in(".", "", "index.html")
+    hand_in("same", RIGHT), hand_in("same/old", RIGHT)
+    hand_in("twice", ""), hand_in("twice/b", RIGHT, "double (1).py"), hand_in(".", "", "index.html")
     (room / "linked").mkdir()
     (room / "linked/double.py").symlink_to(room / "lab/solution/double.py")
-    rows = marks("=zipped", "renamed", "twice", "linked", "index.html", "--no-isolation")
+    rows = marks("=zipped", "renamed", "same", "twice", "linked", "index.html", "--no-isolation")
     assert {name: row["error"] or row["points"] for name, row in rows.items()} == {
         "'=zipped": "2",
         "renamed": 'double.py: is missing. Rename "double.py.txt", if that is it.',
-        "twice": 'there are both "a/double.py" and "b/double.py". Keep one.',
+        "same": "2",
+        "twice": 'there are both "double.py" and "b/double (1).py". Keep one.',
         "linked": "double.py: is a link, and links are not followed.",
         "index.html": "index.html: is not a folder.",
     }

@@ -137,12 +137,16 @@ class Member:
             return (
                 f"{opening} {answered[0]} has it. A switch must keep a sum, and answer repeats, until "
                 "every host has sent the slot's next chunk: this slot may have been reused too early."
+                + " A leaf must send its sum up again for a repeat."
+                * (len(self.tree.branches) > 1)
             )
         if len(others) < len(self.tree.hosts):  # on the wall clock, a host knows only of itself
             return f"{opening} A run with --clock virtual tells whether the other hosts have it."
         return (
             f"{opening} No host has one. The tree's root is {self.tree.branches[0].switch}. A result must "
             "keep its chunk's slot, copy and blocks, and its UDP checksum of 0."
+            + " A leaf must pass it on to its children."
+            * (len(self.tree.branches) > 1)
         )
 
 
