@@ -41,3 +41,10 @@ def test_the_table_of_the_last_poll_stays_on_a_terminal(tmp_path, monkeypatch):
     marks = sum(map(int, re.findall(r" -> .* (\d+) +\d+ *$", left, re.M)))
     assert marks == testbed.load(tmp_path).summary["ecn_marks"] > 0
     assert left.startswith("100% done")
+
+
+def test_a_queue_is_the_deepest_since_the_line_before(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(watch, "_LINE_PERIOD_S", 1000)
+    assert main([*RUN, "--model", "incast", "--size", "1MiB", "--out", str(tmp_path)]) == 0
+    *_, shown = re.findall(r"busiest: leaf1 -> h1 .*, queue (\d+) packets", capsys.readouterr().out)
+    assert int(shown) == testbed.load(tmp_path).summary["queue_packets"]["max"]
