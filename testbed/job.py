@@ -100,8 +100,7 @@ ARRIVAL = [
 ]
 
 
-CHUNK_HEADER_BYTES, BLOCK_BYTES = 58, 256  # of in-network aggregation; a block is 64 values
-WRONG_SUM = "a wrong sum"  # starts the error
+CHUNK_HEADER_BYTES = 58  # of in-network aggregation
 
 
 class Branch(NamedTuple):

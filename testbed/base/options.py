@@ -9,7 +9,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+from testbed.base.errors import InputError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -43,3 +47,11 @@ def option(
 def options_of(group: type) -> dict[str, Option]:
     """The settings that a dataclass declares, by name."""
     return {f.name: f.metadata["option"] for f in dataclasses.fields(group) if "option" in f.metadata}
+
+
+def parse_flag(flag: str, text: str, parse: Callable[[str], T]) -> T:
+    """A flag's value, or an error that names the flag."""
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from None

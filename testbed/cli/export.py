@@ -9,6 +9,7 @@ from pathlib import Path
 from testbed.analysis.summary import open_summed_up
 from testbed.base import outputs, units
 from testbed.base.errors import InputError
+from testbed.base.options import parse_flag
 from testbed.cli import arguments
 from testbed.experiment.prepare import load_topology, make_plan
 from testbed.plan import fio
@@ -105,10 +106,7 @@ def _simai(args: argparse.Namespace) -> str:
 def _fio(args: argparse.Namespace) -> str:
     """one rank's storage I/O, as a job for fio"""
     planned = make_plan(arguments.settings_from(args))
-    try:
-        rank = units.integer(0, planned.tenants[0].workload.ranks - 1)(args.rank)
-    except InputError as error:
-        raise InputError(f"--rank: {error}") from None
+    rank = parse_flag("--rank", args.rank, units.integer(0, planned.tenants[0].workload.ranks - 1))
     path = args.out or Path(f"rank{rank}.fio")
     with outputs.replacing(path):
         files.write_text(path, fio.job(planned, rank))

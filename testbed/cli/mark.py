@@ -5,19 +5,16 @@ from __future__ import annotations
 import argparse
 import itertools
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from testbed.base import units
 from testbed.base.errors import InputError
+from testbed.base.options import parse_flag
 from testbed.base.terminal import printable
 from testbed.driver.setup import cores
 from testbed.marking import course, lab
 from testbed.marking.examiner import Result
 from testbed.marking.isolation import Limits
-
-T = TypeVar("T")
 
 _LEAST_MEMORY_BYTES = 2**29  # Python with NumPy and the engine
 
@@ -43,9 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Exits 0 once every folder has its marks, whatever they are."""
     chosen, out = lab.load(lab.find(args.lab)), args.out.expanduser()
-    jobs = _parsed("--jobs", args.jobs, units.integer(1, 4096))
-    cpu_s = _parsed("--time-limit", args.time_limit, units.parse_duration)
-    memory_bytes = _parsed("--memory-limit", args.memory_limit, units.parse_size)
+    jobs = parse_flag("--jobs", args.jobs, units.integer(1, 4096))
+    cpu_s = parse_flag("--time-limit", args.time_limit, units.parse_duration)
+    memory_bytes = parse_flag("--memory-limit", args.memory_limit, units.parse_size)
     if not 1 <= cpu_s <= 3600:
         raise InputError("--time-limit: give from 1s to 1h.")
     if memory_bytes < _LEAST_MEMORY_BYTES:
@@ -65,10 +62,3 @@ def run(args: argparse.Namespace) -> int:
     if args.seed is None:
         print(f"Seed:  {course.seed_file()}; keep it from the students")
     return 0
-
-
-def _parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
-    try:
-        return parse(text)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None

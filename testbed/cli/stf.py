@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from testbed.base.errors import InputError
+from testbed.base.options import parse_flag
 from testbed.base.units import choice
 from testbed.live.fabric import bmv2
 from testbed.p4.finding import find_program
@@ -56,10 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _switch(asked: str, trace: bool) -> str:
-    try:
-        switch = choice("auto", "bmv2", "embedded")(asked)
-    except InputError as error:
-        raise InputError(f"--switch: {error}") from None
+    switch = parse_flag("--switch", asked, choice("auto", "bmv2", "embedded"))
     if switch == "auto":
         switch = "bmv2" if bmv2.installed() and not trace else "embedded"
     if switch == "bmv2" and trace:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from testbed.base import inputs, locations, units
-from testbed.base.errors import InputError
+from testbed.base.options import parse_flag
 from testbed.base.terminal import printable
 from testbed.cli import arguments
 from testbed.driver.setup import cores
@@ -71,10 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _jobs(text: str | None) -> int:
-    try:
-        return cores() if text is None else units.integer(1, 4096)(text)
-    except InputError as error:
-        raise InputError(f"--jobs: {error}") from None
+    return cores() if text is None else parse_flag("--jobs", text, units.integer(1, 4096))
 
 
 def _follow(endings: Iterable[tuple[Task, str | None]], count: int) -> dict[Task, str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from testbed.base import terminal, units
 from testbed.base.errors import InputError
+from testbed.base.options import parse_flag
 from testbed.cli import arguments
 from testbed.experiment import session
 from testbed.experiment.prepare import Experiment, prepare
@@ -81,10 +82,7 @@ def _host(topology: Topology, word: str) -> str:
 
 
 def _number(flag: str, word: str, most: int) -> int:
-    try:
-        return units.integer(1, most)(word)
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from None
+    return parse_flag(flag, word, units.integer(1, most))
 
 
 def _captured(topology: Topology, flow: Flow, args: argparse.Namespace, lines: list[str]) -> bytes:

@@ -13,12 +13,14 @@ from scapy.utils import RawPcapReader, checksum
 
 from testbed.experiment.prepare import prepare
 from testbed.experiment.settings import Settings
+from testbed.job import WIRES
+from testbed.plan.network import FIRST_PORT
 from testbed.topology.graph import Topology
 from testbed.virtual.fabric import Fabric
 
 _IP = slice(14, 34)
 _NUMBER = slice(51, 54)  # where RoCE has its sequence number, which a trimmed packet keeps
-_ROCE_PORT, _UNUSED_QUEUE_PAIR = 4791, 0xFFFFF0
+_PORTS, _UNUSED_QUEUE_PAIR = (FIRST_PORT, WIRES["roce"].port), 0xFFFFF0
 _DRAIN_S = 0.01
 
 
@@ -77,7 +79,7 @@ def _build(frame: Frame, number: int, topology: Topology) -> bytes:
     fields = struct.pack("!BBHHHBB", 0x45, frame.dscp << 2 | frame.ecn, length, 0, 0x4000, 64, frame.protocol)
     addresses = socket.inet_aton(source.ip) + socket.inet_aton(destination.ip)
     ip = fields + struct.pack("!H", checksum(fields + addresses)) + addresses
-    rest = struct.pack("!4HBxHII", 49152, _ROCE_PORT, length - 20, 0, 1, 0xFFFF, _UNUSED_QUEUE_PAIR, number)
+    rest = struct.pack("!4HBxHII", *_PORTS, length - 20, 0, 1, 0xFFFF, _UNUSED_QUEUE_PAIR, number)
     return (ethernet + ip + rest).ljust(frame.size_bytes, b"\0")
 
 

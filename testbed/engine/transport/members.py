@@ -14,7 +14,7 @@ from testbed.base.errors import RunError
 from testbed.engine.core import binding
 from testbed.engine.core.binding import CData
 from testbed.engine.core.build import ffi
-from testbed.job import WRONG_SUM, Tree
+from testbed.job import Tree
 from testbed.topology.graph import Host
 
 _GROUP_MAC, _GROUP_IP = bytes.fromhex("01005e00"), bytes((239, 0))  # a tree's number follows
@@ -66,7 +66,7 @@ class Member:
         """The error for the first wrong result that the host got."""
         sequence, count = self._state.wrong_sequence, self._state.wrong_count
         got, given = np.array(list(self._state.wrong_values[0:count]), np.int64), self._given(sequence)
-        opening, wrong = f"{WRONG_SUM} reached {self.host}: {self._chunk(sequence)}.", got != given.sum(0)
+        opening, wrong = f"a wrong sum reached {self.host}: {self._chunk(sequence)}.", got != given.sum(0)
         if not wrong.any():
             return RunError(
                 f"{opening} It has {count:,} values, and not as many as were sent. See has_values and blocks."
