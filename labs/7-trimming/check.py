@@ -7,6 +7,13 @@ from testbed.marking.probe import Frame
 
 ANSWER = "trim.p4"
 STAR = {"generator": "leafspine", "leaves": 1, "spines": 0, "hosts_per_leaf": 8, "rate": "100Gbit/s"}
+# A train of frames is at s1 before the first of them has left it.
+NARROW = {
+    "rate": "100Gbit/s",
+    "hosts": ["h1", "h2"],
+    "switches": ["s1"],
+    "links": [{"between": "h1 - s1", "rate": "1Gbit/s"}, "h2 - s1"],
+}
 LIMIT, TRIMMED_BYTES, TRIMMED_DSCP, CONTROL_DSCP = 32, 64, 50, 48
 FRAME_S = 8 * 4154 / 100e9
 
@@ -24,6 +31,7 @@ def draw(bench, random):
     trimmed = {"size_bytes": TRIMMED_BYTES, "dscp": TRIMMED_DSCP}
     return {
         "burst": burst,
+        "train": data("h2", "h1", 50, 60),
         # To another port meanwhile, and to the same one when it has drained.
         "calm": data(calm_sender, calm_receiver, 80, 100) + data(senders[0], receiver, 10, 20, time_s=0.001),
         # While the queue grows, and when it is full.
@@ -66,10 +74,9 @@ def at_the_limit(trial, cases):
     crowded, others = _send(trial, cases, "others")
     if any(not each.arrived or _waited(each) > LIMIT + len(others) + 4 for each in crowded):
         return False, "trimming stops when other traffic has pushed the queue past the limit"
-    longest = max((_waited(each) for each in burst if not each.is_cut), default=0)
-    return abs(longest - LIMIT - 2) <= 3, (
-        f"data waits for up to {longest:.0f} frames' time: the limit of {LIMIT}, and about 2 for the headers"
-    )
+    train = trial.send(cases["train"], topo=NARROW, p4=trial.answer)
+    waiting = sum(not each.is_cut for each in train[1:])  # the first is on the wire
+    return waiting == LIMIT, f"up to {waiting} packets wait at a port, where the limit is {LIMIT}"
 
 
 def well_formed(trial, cases):
