@@ -153,7 +153,7 @@ def _active_flows(folder: Path, every: Columns, times_s: list[float]) -> list[Ar
 def _sharers(every: Columns, flows: list[int]) -> Json:
     pairs = Counter((every["source"][flow], every["destination"][flow]) for flow in flows)
     named = [
-        {"source": source, "destination": "tree" if destination == source else destination, "flows": count}
+        {"source": source, "destination": None if destination == source else destination, "flows": count}
         for (source, destination), count in pairs.most_common(_MOST_NAMED_FLOWS)
     ]
     return {"flows": len(flows), "pairs": named}

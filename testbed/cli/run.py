@@ -37,12 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Run, and print the summary."""
     out = Path(os.path.expanduser(args.out)) if args.out else None
-    settings = arguments.settings_from(args)
-    if settings.run.on_servers:
-        from testbed.live.servers.survey import notice  # with gRPC, 0.2 s
-
-        print(notice(settings.run), flush=True)
-    setup = session.start(settings, out)
+    setup = session.start(arguments.settings_from(args), out, lambda notice: print(notice, flush=True))
     print("\n".join(_opening(setup)), flush=True)
     kept = f"Its partial results are in {setup.folder}"
     try:

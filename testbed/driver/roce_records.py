@@ -60,6 +60,9 @@ def refusals(counts: HostCounts) -> list[tuple[int, str]]:
             "for being cut short or damaged. A program that adds or removes bytes after the UDP header "
             "must change the IPv4 and UDP lengths to match.",
         ),
-        (counts.bad_checksum, f"for a wrong checksum. {CHECKSUM_ADVICE}"),
+        (
+            counts.bad_checksum,
+            f"for a wrong checksum. {CHECKSUM_ADVICE} The UDP checksum must be right too, or 0.",
+        ),
     )
     return [(count, reason) for count, reason in reasons if count]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from testbed.live.servers.survey import Survey
 
 DEFAULT_TOPOLOGY = "leafspine"
+
+Say = Callable[[str], None]  # is told what is about to be done to real servers
 
 
 @dataclass(frozen=True)
@@ -154,11 +157,14 @@ def _beyond_bmv2(settings: Settings, fabric: Topology) -> list[Note]:
     return [Note(f"This runs on the embedded switch: {reason}.")] if is_chosen else []
 
 
-def _survey(settings: Settings, planned: Plan, programs: Programs) -> Survey:
+def _survey(settings: Settings, planned: Plan, programs: Programs, say: Say | None) -> Survey:
     from testbed.live.servers import survey  # see driver_of
 
     faults = *map(parse_fault, planned.topology.faults), *settings.faults.fault
     survey.check(settings.run, settings.transport, faults)
+    survey.check_fabric(settings.run, planned, programs)
+    if say:
+        say(survey.notice(settings.run))
     return survey.take(settings.run, planned, programs)
 
 
@@ -172,7 +178,9 @@ def _refuse_shrunk_pools(job: Job) -> None:
             )
 
 
-def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) -> Experiment:
+def prepare(
+    settings: Settings, folder: Path, driver: ModuleType | None = None, say: Say | None = None
+) -> Experiment:
     """Read, plan, compile and scale, by default for the clock's driver. Nothing is written to `folder`."""
     run, record = settings.run, settings.record()
     on_servers, driver = run.on_servers and not driver, driver or driver_of(run)
@@ -192,7 +200,7 @@ def prepare(settings: Settings, folder: Path, driver: ModuleType | None = None) 
     for each in programs.distinct if switch == "embedded" else ():
         cgen.parse(each.json, each.name)
     with inputs.recording(record):
-        survey = _survey(settings, planned, programs) if on_servers else None
+        survey = _survey(settings, planned, programs, say) if on_servers else None
     scale = survey.scale if survey else driver.choose_scale(run, planned, switch, programs)
     job = lower(planned, scale)
     _refuse_shrunk_pools(job)

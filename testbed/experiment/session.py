@@ -17,7 +17,7 @@ from testbed.base.errors import Error, InputError, RunError
 from testbed.driver.setup import Progress
 from testbed.experiment import twin
 from testbed.experiment.opening import begin
-from testbed.experiment.prepare import Experiment, driver_of, prepare
+from testbed.experiment.prepare import Experiment, Say, driver_of, prepare
 from testbed.experiment.settings import Settings
 from testbed.runfolder import files, outline, tables
 from testbed.runfolder.run import Run
@@ -26,12 +26,12 @@ from testbed.runfolder.tables import Columns
 RUNS = Path("runs")
 
 
-def start(settings: Settings, out: Path | None = None) -> Experiment:
+def start(settings: Settings, out: Path | None = None, say: Say | None = None) -> Experiment:
     """Check everything, and only then claim a folder: `out`, or a new one under runs/."""
     if out is not None:
         _check_unused(out)
     with settings.explaining_errors():
-        setup = prepare(settings, out or RUNS)
+        setup = prepare(settings, out or RUNS, say=say)
     return claim(setup, out)
 
 

@@ -144,7 +144,7 @@ def bottleneck(run: Run) -> Iterator[str]:
         return
     name, load = wording.direction(link), percent(link["load"])
     waited = f"{show(link['waited_s'])} in all, mostly in the {link['phase']} phase"
-    if run.plan.get("trees") and any(pair["destination"] == "tree" for pair in link["pairs"]):
+    if any(pair["destination"] is None for pair in link["pairs"]):
         yield f"The job waited longest for sums: {waited}. {_tree_limit(run, name, link['load'])}"
         return
     pairs = [

@@ -65,6 +65,9 @@ def read(root: Node, path: Path) -> Topology:
             draft.switches[switch].cpu_port = _cpu_port(draft, switch, is_old)
     strategies = units.choice("l2", "mixed", "l3", "manual")
     strategy = fields.get("assignment_strategy", strategies, "mixed" if is_old else "manual")
+    if not is_old:
+        for switch, number in _device_ids(switches).items():
+            draft.switches[switch].own_device_id = number
     if strategy == "manual":
         _fill_in(draft, is_old)
     else:

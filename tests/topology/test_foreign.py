@@ -165,10 +165,9 @@ def test_p4_utils_numbers_switches_in_turn_and_the_cpu_port_as_a_link(tmp_path):
     assert {number: port.peer for number, port in fabric.ports["s5"].items()} == {1: "h1", 3: "s9"}
     assert fabric.switch["s5"].cpu_port == 2
     given = LINE | {"assignment_strategy": "l3", "switches": {"s5": {}, "s9": {"device_id": 1}}}
-    assert [host.ip for host in loaded(tmp_path, "p4app.json", topology=given).hosts] == [
-        "10.2.1.2",
-        "10.1.2.2",
-    ]
+    fabric = loaded(tmp_path, "p4app.json", topology=given)
+    assert [host.ip for host in fabric.hosts] == ["10.2.1.2", "10.1.2.2"]
+    assert {switch.name: switch.device_id for switch in fabric.switches} == {"s5": 2, "s9": 1}
 
 
 def test_an_old_p4app_follows_the_old_rules(tmp_path):

@@ -53,8 +53,9 @@ class Lab:
         source, destination = missing[0]
         raise RunError(
             f"frames of {self.wire.frame_bytes:,} bytes from {source} do not reach {destination} "
-            f"({self.topology.host[destination].ip}), so the workload was not started. Check the switches' "
-            "routes and MTU, any firewall, and that neighbours resolve: many P4 programs drop ARP."
+            f"({self.topology.host[destination].ip}), so the workload was not started. Check each server's "
+            "interface, the switches' routes and MTU, any firewall, and that neighbours resolve: "
+            "many P4 programs drop ARP."
         )
 
 

@@ -130,7 +130,6 @@ def take(run: RunOptions, plan: Plan, programs: Programs) -> Survey:
     """Visit the servers, or raise an InputError that says why they cannot run this."""
     assert run.servers
     servers = servers_file.read(run.servers, plan.topology)
-    _check_fabric(run, plan, programs)
     try:
         measured, failure = _measure(run, servers, plan, programs), None
     except RunError as error:
@@ -146,7 +145,8 @@ def take(run: RunOptions, plan: Plan, programs: Programs) -> Survey:
     return Survey(servers, scale, measured, failure)
 
 
-def _check_fabric(run: RunOptions, plan: Plan, programs: Programs) -> None:
+def check_fabric(run: RunOptions, plan: Plan, programs: Programs) -> None:
+    """Refuse a topology that lacks what the run needs."""
     topology = plan.topology
     if doubled := [host for host in topology.host if len(topology.ports[host]) > 1]:
         raise InputError(f"{doubled[0]} has several links, and a server sends through one interface.")

@@ -8,6 +8,7 @@ import pytest
 
 import testbed
 from testbed import report
+from testbed.cli.main import main
 from testbed.experiment.settings import Settings
 from testbed.live.servers import protocol, session
 from testbed.live.servers.team import LaunchedTeam
@@ -56,6 +57,14 @@ def test_a_black_box_has_the_hosts_figures_and_a_failed_server_restarts(run):
 def test_what_a_lab_cannot_do_is_refused_before_any_agent_starts(run, settings, reason):
     with pytest.raises(testbed.InputError, match=reason):
         run(**{"launcher": "/no/such/launcher", **settings})
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 1), (["--write-switches"], 2)])
+def test_only_a_survey_that_starts_is_announced(run, tmp_path, capsys, flags, code):
+    files = ["--topo", str(tmp_path / "pair.yaml"), "--servers", str(tmp_path / "servers.yaml")]
+    rest = ["--model", "gpt2", "--launcher", "false", "--out", str(tmp_path / "run")]
+    assert main(["run", *files, *rest, *flags]) == code
+    assert ("Measuring the paths" in capsys.readouterr().out) == (not flags)
 
 
 def test_a_launcher_that_hangs_is_given_up_and_ended(monkeypatch, tmp_path):

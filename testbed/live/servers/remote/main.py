@@ -26,7 +26,10 @@ from testbed.live.servers.remote.interface import Interface
 
 _THREAD_SWITCH_S = 0.0005  # a ping or a note must not wait long for the interpreter
 _CONNECT_TIMEOUT_S = 5.0
-_ADVICE = "Check the switches' routes, any firewall, and that neighbours resolve: many P4 programs drop ARP."
+_ADVICE = (
+    "Check each server's interface, the switches' routes, any firewall, and that neighbours resolve: "
+    "many P4 programs drop ARP."
+)
 
 
 def main() -> None:
