@@ -28,7 +28,6 @@ class Exercise:
     feature: str
     lines: list[str]
     expected: dict[str, str]
-    program: str = ""  # where it is not named as the exercise is
     has_controller: bool = False
 
 
@@ -52,11 +51,11 @@ ANSWERED, UNANSWERED = r" [1-9]\d* received", " 0 received"
 # The tutorials' iperf sends 1 Mbit/s into a link of half that.
 CONGESTED = [
     *listen("h2"),
-    'h1 ./send.py 10.0.2.2 "P4 is cool" 1',
+    'h1 ./send.py 10.0.2.2 "P4 is cool" 30 > /dev/null &',
+    until("cool", "h2"),
     "h22 iperf -s -u > /dev/null &",
-    "h11 iperf -c 10.0.2.22 -t 15 -u > /dev/null &",
-    'h1 ./send.py 10.0.2.2 "P4 is cool" 8',
-    "sh sleep 4",
+    "h11 iperf -c 10.0.2.22 -t 10 -u > /dev/null",
+    "sh sleep 2",
 ]
 
 EXERCISES = {
@@ -126,7 +125,6 @@ EXERCISES = {
             "after": ANSWERED,
             "controller": "s1 MyIngress.egressTunnelCounter 200: 3 pack",
         },
-        program="advanced_tunnel",
         has_controller=True,
     ),
     "qos": Exercise(
@@ -154,21 +152,17 @@ def solve(folder: Path) -> None:
 
 def shortfall(folder: Path, exercise: Exercise, switch: str, compiler: str) -> str:
     """What was not seen, or nothing."""
-    program, lines = exercise.program or folder.name, exercise.lines
+    lines = exercise.lines
     if exercise.has_controller:
-        compiling = [*TESTBED, "compile", f"{program}.p4", "-o", "build", "--compiler", compiler]
-        subprocess.run(compiling, cwd=folder, capture_output=True)
-        (folder / "logs").mkdir(exist_ok=True)
         lines = [
             pings("h1", "h2", "before", 1),
             "sh echo start controller",
             until("P4 Program.*s2", "controller"),
         ]
         lines += ["sh sleep 2", *exercise.lines]
-    command = [*TESTBED, "shell", "--bare", "--topo", ".", "--p4", f"{program}.p4"]
-    command += ["--switch", switch, "--compiler", compiler]
+    command = [*TESTBED, "shell", "--bare", "--topo", ".", "--switch", switch, "--compiler", compiler]
     (folder / "script").write_text("\n".join(lines) + "\n")
-    logs = {"shell": converse(folder, command, program)}
+    logs = {"shell": converse(folder, command)}
     logs |= {log.stem: log.read_text(errors="replace") for log in folder.glob("*.log")}
     for name, pattern in exercise.expected.items():
         if not re.search(pattern, logs.get(name, ""), re.DOTALL):
@@ -176,9 +170,9 @@ def shortfall(folder: Path, exercise: Exercise, switch: str, compiler: str) -> s
     return ""
 
 
-def converse(folder: Path, command: list[str], program: str) -> str:
+def converse(folder: Path, command: list[str]) -> str:
     """The shell's output. The controller runs outside it, as in a student's second terminal."""
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+    environment = {**os.environ, "PYTHONUNBUFFERED": ""}  # as a student has it
     common = {"cwd": folder, "env": environment, "stderr": subprocess.STDOUT, "text": True}
     output, controller = "", None
     with (folder / "script").open() as script, (folder / "controller.log").open("w") as log:
@@ -190,12 +184,7 @@ def converse(folder: Path, command: list[str], program: str) -> str:
                     shell.terminate()  # the controller would program someone else's switches
                     break
                 if "start controller" in line:
-                    controlling = [
-                        sys.executable,
-                        "mycontroller.py",
-                        "--p4info",
-                        f"build/{program}.p4info.txtpb",
-                    ]
+                    controlling = [sys.executable, "-u", "mycontroller.py"]
                     controller = subprocess.Popen(controlling, stdout=log, **common)
     if controller:
         controller.kill()

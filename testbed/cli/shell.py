@@ -7,21 +7,22 @@ import itertools
 import os
 import signal
 import sys
-from contextlib import ExitStack
+import tempfile
+import time
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from testbed import report
 from testbed.base import units
-from testbed.base.errors import InputError
+from testbed.base.errors import Error, InputError
 from testbed.base.notes import warning
-from testbed.cli import arguments
+from testbed.cli import arguments, bare
 from testbed.cli.run import progress_bar, show_first_drop
 from testbed.driver.setup import Progress
 from testbed.experiment import session
-from testbed.experiment.prepare import Experiment, load_topology, prepare
-from testbed.experiment.settings import Settings
+from testbed.experiment.prepare import Experiment, prepare
 from testbed.live.bringup import blueprint_of, bring_up
 from testbed.live.emulation import run_job
 from testbed.live.fabric import sandbox
@@ -29,18 +30,16 @@ from testbed.live.fabric.init import Outside
 from testbed.live.fabric.switches import FIRST_GRPC_PORT
 from testbed.live.shell import Prompt
 from testbed.live.supervisor import follower
-from testbed.topology.graph import Topology
+from testbed.runfolder import files
+from testbed.topology.graph import Link, Topology
+
+_PCAPS = Path("pcaps")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add this command's flags."""
     parser.add_argument(
         "--out", metavar="DIR", help="for the first workload's results (default: under runs/)"
-    )
-    parser.add_argument(
-        "--bare",
-        action="store_true",
-        help="add no routes and no static neighbours, as in the P4 tutorials; the switches may start empty",
     )
     arguments.add_settings(parser)
 
@@ -53,26 +52,16 @@ def run(args: argparse.Namespace) -> int:
     if settings.run.servers:
         raise InputError("the shell is Mininet's. Leave out --servers.")
     out = Path(os.path.expanduser(args.out)) if args.out else None
-    setup = _prepare_bare(settings) if args.bare else prepare(settings, session.RUNS)
+    setup = prepare(bare.with_defaults(settings), session.RUNS)
+    bare.build(setup)
     ports = list(_usual_ports(setup.topology).values())
     # Ctrl-C is for the command at the prompt.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        failures = sandbox.call(partial(_prompt, setup, out, args.bare), ports=ports, terminal=True)
+        failures = sandbox.call(partial(_prompt, setup, out), ports=ports, terminal=True)
     finally:
         signal.signal(signal.SIGINT, previous)
     return int(failures > 0 and not os.isatty(0))
-
-
-def _prepare_bare(settings: Settings) -> Experiment:
-    """Only what the user's files say: their entries, and their rates where this machine can have them."""
-    if not settings.program.entries:
-        settings = settings.replace(entries=[os.devnull])
-    if settings.run.slowdown is None and load_topology(settings).rates_are_emulated:
-        settings = settings.replace(slowdown=1)
-    setup = prepare(settings, session.RUNS)
-    switches = {name: replace(own, generate_routes=False) for name, own in setup.programs.switches.items()}
-    return replace(setup, programs=replace(setup.programs, switches=switches))
 
 
 def _usual_ports(topology: Topology) -> dict[str, int]:
@@ -81,13 +70,14 @@ def _usual_ports(topology: Topology) -> dict[str, int]:
     return {switch.name: FIRST_GRPC_PORT + switch.device_id - first for switch in topology.switches}
 
 
-def _prompt(setup: Experiment, out: Path | None, bare: bool, outside: Outside) -> int:
+def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
     # The tutorials' scripts ask for `python3`, and need our scapy and P4Runtime.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    os.environ["PYTHONUNBUFFERED"] = "1"  # or the log of a script in the background would stay empty
     blueprint = replace(blueprint_of(setup), logs=None)
     folders = itertools.chain([out], itertools.repeat(None))
     with setup.scripting.applied(), bring_up(blueprint, setup.switch) as fabric:
-        if bare:
+        if setup.settings.program.bare:
             fabric.network.forget_peers()
 
         def on_this_fabric(claimed: Experiment, progress: Progress) -> None:
@@ -120,4 +110,19 @@ def _prompt(setup: Experiment, out: Path | None, bare: bool, outside: Outside) -
                 )
             )
         print(*notes, sep="\n")
-        return Prompt(fabric, addresses, run_workload).failures
+        if setup.options.pcap:
+            fabric.switches.capture(_captures(setup))
+        try:
+            return Prompt(fabric, addresses, run_workload).failures
+        finally:
+            with suppress(Error):  # a switch may have died
+                fabric.switches.capture({})
+
+
+def _captures(setup: Experiment) -> dict[Link, Path]:
+    """For what is sent from the prompt. A workload has its own, in its folder."""
+    with files.writing(_PCAPS):
+        _PCAPS.mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_PCAPS))
+    print(f'Capturing into {folder}, until "workload" or "exit". The files are whole after that.')
+    return {link: folder.absolute() / path.name for link, path in setup.captures.items()}

@@ -13,7 +13,7 @@ from pathlib import Path
 from testbed.base import terminal, units
 from testbed.base.errors import InputError
 from testbed.base.options import parse_flag
-from testbed.cli import arguments
+from testbed.cli import arguments, bare
 from testbed.experiment import session
 from testbed.experiment.prepare import Experiment, prepare
 from testbed.job import Flow
@@ -45,11 +45,18 @@ def run(args: argparse.Namespace) -> int:
     if named := [link for link in settings.run.pcap if os.path.isfile(link)]:
         raise InputError(f"--pcap names a link for a run to capture. Write --capture {named[0]}.")
     with settings.explaining_errors():
-        setup = prepare(settings.replace(switch="embedded", twin=False), session.RUNS, virtual_launch)
+        here = bare.with_defaults(settings).replace(switch="embedded", twin=False)
+        setup = prepare(here, session.RUNS, virtual_launch)
     flow = _flow(setup, args)
     lines = [str(note) for note in setup.programs.notes if note.is_warning]
     if settings.run.switch == "bmv2":
         lines.append("BMv2 records no traces, so this is the same program on the embedded switch.")
+    if settings.program.bare and not args.capture:
+        lines.append("The packet is a job's, and needs no ARP. For one of your own, give --capture.")
+    elif setup.topology.rates_are_emulated and any(
+        s.generate_routes for s in setup.programs.switches.values()
+    ):
+        lines.append("Routes are generated where the topology has no entries. --bare leaves them out.")
     if setup.faults:
         lines.append("Faults are left out: this is the fabric before any of them.")
     frame = _captured(setup.topology, flow, args, lines) if args.capture else None

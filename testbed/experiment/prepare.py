@@ -33,7 +33,7 @@ from testbed.runfolder.run import Run
 from testbed.runner.faults.resolve import resolve
 from testbed.runner.faults.spec import parse_fault
 from testbed.scaling import TRUE_SIZE
-from testbed.topology import Topology, names, servers
+from testbed.topology import Topology, names, servers, tutorials
 
 if TYPE_CHECKING:
     from testbed.live.servers.survey import Survey
@@ -62,6 +62,8 @@ def load_topology(settings: Settings) -> Topology:
     """The fabric that a run of these settings has."""
     with inputs.recording(inputs.active() or settings.record()):
         fabric, file = topology.load(settings.run.topo or DEFAULT_TOPOLOGY), settings.run.servers
+        if settings.program.bare and fabric.rates_are_emulated:
+            fabric = tutorials.with_frames_of(fabric, settings.transport.wire.frame_bytes)
         return servers.addressed(fabric, servers.read(file, fabric)) if file else fabric
 
 

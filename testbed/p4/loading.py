@@ -75,17 +75,15 @@ def load_programs(
         program = chosen[switch.name]
         listed = [Path(file) for file in switch.entries if not _is_for_another_program(Path(file), program)]
         if len(listed) < len(switch.entries):
+            routes = "none" if options.bare else "generated routes"
             notes.append(
-                Note(
-                    "The topology's entries are for another program, "
-                    f"so {program.name} gets generated routes."
-                )
+                Note(f"The topology's entries are for another program, so {program.name} gets {routes}.")
             )
         entries, updates = read((*listed, *files[switch.name]), program.info)
         notes += entries.notes
         table = contract.routing_table(program.info)
-        generate_routes = table is not None and not entries.entries_of(table)
-        if table is None and not (listed or files[switch.name] or controller):
+        generate_routes = table is not None and not (options.bare or entries.entries_of(table))
+        if table is None and not (listed or files[switch.name] or controller or options.bare):
             _check_needs_no_entries(program, switch)
         if generate_routes and program.level == 2:
             _check_room(program, topology)

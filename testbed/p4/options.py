@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from testbed.base.errors import InputError, quote
 from testbed.base.options import option
-from testbed.base.units import integer, parse_duration, parse_share, parse_size
+from testbed.base.units import integer, parse_bool, parse_duration, parse_share, parse_size
 from testbed.p4.frontend import compilers
 
 
@@ -51,6 +51,9 @@ class ProgramOptions:
         metavar="PATH",
         repeat=True,
         path=True,
+    )
+    bare: bool = option(
+        False, parse_bool, "generate no routes, as in the P4 tutorials; tables may start empty"
     )
     controller: str | None = option(
         None, str, "a Python file with setup(topology, switches)", metavar="FILE", path=True

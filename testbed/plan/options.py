@@ -39,7 +39,7 @@ class PlanOptions:
         None, auto_or(integer(1, 64)), "flows from one host to another (auto: two a GPU pair, up to 4)"
     )
     values: int | None = option(
-        None, _values, "in a packet of in-network aggregation (a quarter of --mtu)", metavar="N"
+        None, _values, "in a packet of in-network aggregation (what fits --mtu)", metavar="N"
     )
     slots: int | None = option(
         None,

@@ -10,7 +10,19 @@ from testbed.base import reading
 from testbed.base.errors import InputError
 from testbed.topology import values
 
-_MAKE_VARIABLE = re.compile(r"^TOPO[ \t]*[:?]?=[ \t]*([^\s#$]+)[ \t]*(?:#.*)?$", re.MULTILINE)
+
+def _made_with(folder: Path, pattern: str) -> list[str]:
+    """What matches in the lines of a folder's Makefile."""
+    text = reading.read_text(folder / "Makefile") if os.path.isfile(folder / "Makefile") else ""
+    return re.findall(rf"^{pattern}[ \t]*(?:#.*)?$", text, re.MULTILINE)
+
+
+def _variable(folder: Path, name: str) -> Path | None:
+    """The file that a variable of a folder's Makefile names."""
+    if not (named := _made_with(folder, rf"{name}[ \t]*[:?]?=[ \t]*([^\s#$]+)")):
+        return None
+    makefile = folder / "Makefile"
+    return Path(values.existing(reading.Node(named[-1], f"{makefile}: {name}"), makefile))
 
 
 def topology_in(folder: Path) -> Path:
@@ -18,9 +30,8 @@ def topology_in(folder: Path) -> Path:
     # This comes first, because p4-utils writes a topology.json of its own when it runs.
     if os.path.isfile(folder / "p4app.json"):
         return folder / "p4app.json"
-    makefile = folder / "Makefile"
-    if os.path.isfile(makefile) and (named := _MAKE_VARIABLE.findall(reading.read_text(makefile))):
-        return Path(values.existing(reading.Node(named[-1], f"{makefile}: TOPO"), makefile))
+    if named := _variable(folder, "TOPO"):
+        return named
     if os.path.isfile(folder / "topology.json"):
         return folder / "topology.json"
     below = sorted(folder.glob("*/topology.json"))
@@ -29,3 +40,18 @@ def topology_in(folder: Path) -> Path:
     if not below:
         raise InputError("is a folder with no topology.json or p4app.json. Name the file.", folder)
     return below[0]
+
+
+def exercise_of(topology: Path) -> Path | None:
+    """The folder of the tutorials' exercise that a topology, or a folder with one, belongs to."""
+    near = topology.resolve(), *topology.resolve().parents[:2]
+    return next((folder for folder in near if _made_with(folder, r"include .*utils/Makefile")), None)
+
+
+def program_in(exercise: Path) -> Path:
+    """The program that an exercise's `make run` gives the switches."""
+    if named := _variable(exercise, "DEFAULT_PROG"):
+        return named
+    if len(programs := list(exercise.glob("*.p4"))) != 1:
+        raise InputError(f"has {len(programs)} .p4 files. Name the program with --p4.", exercise)
+    return programs[0]

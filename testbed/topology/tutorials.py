@@ -52,6 +52,14 @@ def _as_their_scripts_expect(topology: Topology) -> Topology:
     )
 
 
+def with_frames_of(topology: Topology, frame_bytes: int) -> Topology:
+    """These files give queues in packets, so smaller packets make smaller buffers."""
+    links = (
+        replace(link, buffer_bytes=link.buffer_bytes // FRAME_BYTES * frame_bytes) for link in topology.links
+    )
+    return replace(topology, links=tuple(links))
+
+
 def natural(names: Iterable[str]) -> list[str]:
     """Mininet's order, in which `s2` comes before `s10`."""
     return [re.sub("[0-9]+", lambda number: number[0].zfill(9), name) for name in names]

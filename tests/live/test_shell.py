@@ -10,8 +10,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from scapy.all import IP, rdpcap
 
 from testbed.base import locations
+from testbed.cli import bare
+from testbed.cli.main import main
+from testbed.experiment.prepare import load_topology
+from testbed.experiment.settings import Settings
 from testbed.live.fabric.switches import FIRST_GRPC_PORT
 from testbed.p4.finding import find_program
 
@@ -66,6 +71,57 @@ def test_a_bare_fabric_is_what_the_tutorials_scripts_expect(switch, streams):
     assert "from 10.0.5.1" in output
     assert "pingall" in output and "dpctl" not in output
     assert shell.returncode == 0
+
+
+@pytest.fixture
+def exercise(tmp_path, monkeypatch):
+    """A folder as the tutorials have them, whose controller is to fill the tables."""
+    (tmp_path / "Makefile").write_text("BMV2_SWITCH_EXE = simple_switch_grpc\ninclude ../../utils/Makefile\n")
+    (tmp_path / "topology.json").write_text(
+        '{"hosts": {"h1": {}, "h2": {}}, "switches": {"s1": {}}, "links": [["h1", "s1-p1"], ["h2", "s1-p2"]]}'
+    )
+    shutil.copyfile(PROGRAM.with_suffix(".p4"), tmp_path / "mine.p4")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_an_exercise_is_built_anew_captured_and_traced(exercise, switch, streams, capsys):
+    streams["env"] |= {"PYTHONPATH": str(TESTS.parent), "PYTHONUNBUFFERED": ""}
+    command = [*SHELL[:4], "--bare", "--topo", ".", "--switch", switch]
+    assert subprocess.run(command, input="exit", **streams).returncode == 0
+    source = exercise / "mine.p4"
+    source.write_text(source.read_text().replace("ipv4_lpm", "edited_lpm"))
+    script = [
+        "h1 python3 -c 'import time; print(6 * 7); time.sleep(9)' > h1.log &",
+        "h1 ip route get 10.9.9.9",
+        """h1 python3 -c 'from scapy.all import *; sendp(Ether(dst="02:00:00:00:00:02") / IP(ttl=77))'""",
+        "sh sleep 0.2",
+    ]
+    done = subprocess.run([*command, "--pcap", "all"], input="\n".join(script), **streams)
+    assert "mtu 1500" in done.stdout and "links of 5 Mbit/s" in done.stdout
+    assert (exercise / "h1.log").read_text() == "42\n"
+    for name in "mine.json", "mine.p4.p4info.txtpb":
+        assert "edited_lpm" in (exercise / "build" / name).read_text()
+    (capture,) = exercise.glob("pcaps/*/h1-s1.pcap")
+    assert [frame[IP].ttl for frame in rdpcap(str(capture)) if IP in frame] == [77]
+    source.write_text(source.read_text().replace("edited_lpm", "ipv4_lpm"))
+    assert main(["trace", "h1", "h2", "--topo", ".", "--bare"]) == 1
+    assert main(["trace", "h1", "h2", "--topo", ".", "--p4", "mine.p4"]) == 0
+    assert "Routes are generated" in capsys.readouterr().out
+
+
+def test_an_exercise_has_queues_of_64_frames_and_keeps_what_make_built(exercise, capsys):
+    settings = bare.with_defaults(Settings.of(topo=".", bare=True))
+    assert {link.buffer_bytes for link in load_topology(settings).links} == {64 * 1514}
+    (exercise / "build").mkdir()
+    (exercise / "build" / "mine.json").write_text("p4c's")
+    assert main(["shell", "--topo", ".", "--bare"]) == 2
+    assert (exercise / "build" / "mine.json").read_text() == "p4c's"
+    (exercise / "other.p4").touch()
+    assert main(["shell", "--topo", ".", "--bare"]) == 2
+    assert "has 2 .p4 files" in capsys.readouterr().err
+    (exercise / "Makefile").write_text("DEFAULT_PROG = other.p4\ninclude ../../utils/Makefile\n")
+    assert bare.with_defaults(Settings.of(topo="topology.json", bare=True)).program.p4 == "other.p4"
 
 
 @pytest.mark.skipif(not shutil.which("iperf"), reason="needs iperf")

@@ -17,7 +17,8 @@ from testbed.engine.cc.parameters import BUNDLED, COMMON, TRANSPORT_OF, Tunable
 from testbed.engine.cc.user_class import load_classes
 from testbed.job import WIRES, Wire
 
-_MTUS = (256, 512, 1024, 2048, 4096)
+ETHERNET_MTU = 1456  # none of RoCE's own, but with its headers the usual 1,500
+_MTUS = (256, 512, 1024, ETHERNET_MTU, 2048, 4096)
 
 
 def _parse_cc(text: str) -> str:

@@ -89,7 +89,8 @@ def _stale_checksum(program: flat.Program) -> Iterator[_Finding]:
                 at,
                 (
                     f"this changes the IPv4 header {header.name}, and nothing computes its checksum anew, "
-                    "so hosts will drop the packet. Call update_checksum in the fifth block of V1Switch."
+                    "so hosts will drop the packet, though a sniffer sees it. "
+                    "Call update_checksum in the fifth block of V1Switch."
                 ),
             )
 

@@ -58,9 +58,11 @@ def stamped(key: str, program: str, p4info: str) -> tuple[str, str]:
     return program, f"{_stamp(key, program, p4info)}\n{p4info}"
 
 
-def write(json_path: Path, key: str, output: Output) -> None:
+def write(json_path: Path, key: str, output: Output, *p4info_copies: Path) -> None:
     """Store a pair. Runs that share the cache never see half of a file."""
-    for path, text in zip(files_of(json_path), stamped(key, output.json, output.p4info), strict=True):
+    program, p4info = stamped(key, output.json, output.p4info)
+    for path in *files_of(json_path), *p4info_copies:
+        text = program if path == files_of(json_path)[0] else p4info
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,7 @@ class Planter:
 
     def __init__(self, network: Network, options: PlanOptions) -> None:
         self._network, self._topology, self._options = network, network.topology, options
-        self.values = options.values or network.wire.payload_bytes // 4
+        self.values = options.values or network.wire.payload_bytes // 256 * 64
         if 4 * self.values > network.wire.payload_bytes:
             raise InputError(
                 f"--values {self.values} does not fit --mtu {network.wire.payload_bytes}: each is 4 bytes."
