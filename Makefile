@@ -3,6 +3,8 @@
 
 .PHONY: help setup run shell test lint bench clean
 
+VENV = $(or $(TESTBED_VENV),.venv)
+
 # CC also names the C compiler, so from make's defaults or the environment it is not our setting.
 ifeq ($(origin CC),command line)
 unexport CC
@@ -28,24 +30,26 @@ setup:
 	@sh scripts/setup.sh
 
 run shell: setup
-	@exec .venv/bin/testbed $@ $(FLAGS)
+	@exec $(VENV)/bin/testbed $@ $(FLAGS)
 
 test:
 	@sh scripts/setup.sh test
-	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint:
 	@sh scripts/setup.sh lint
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
-	.venv/bin/lint-imports
-	find testbed tests -name '*.[ch]' -exec .venv/bin/clang-format --dry-run --Werror {} +
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	find testbed tests -name '*.[ch]' -exec $(VENV)/bin/clang-format --dry-run --Werror {} +
 
 bench: setup
-	.venv/bin/python -m benchmarks.speed $(ARGS)
+	$(VENV)/bin/python -m benchmarks.speed $(ARGS)
 
 clean:
+ifndef TESTBED_VENV
 	if mountpoint -q .venv; then find .venv -mindepth 1 -delete; else rm -rf .venv; fi
+endif
 	rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
-	find benchmarks examples labs testbed tests -name __pycache__ -prune -exec rm -rf {} +
+	find $(wildcard benchmarks examples labs testbed tests) -name __pycache__ -prune -exec rm -rf {} +

@@ -26,7 +26,7 @@ install_packages() {
 
 [ "$(uname -s)" = Linux ] || fail "the testbed needs Linux. Use its container, its VM or WSL2: see docs/install.md."
 
-environment=$PWD/.venv
+environment=${TESTBED_VENV:-$PWD/.venv}
 # In the VM, a folder of its own is mounted here. Without it we would replace the host's environment.
 if findmnt --fstab --mountpoint "$environment" >/dev/null 2>&1 && ! mountpoint -q "$environment"; then
     fail "this machine's own environment is not mounted. Run: mkdir -p $environment && sudo mount $environment"

@@ -1,4 +1,4 @@
-"""The manual is run: its commands, its Python, its links and its list of flags."""
+"""The manual is run: its commands and what they print, its Python, its links and its list of flags."""
 
 import re
 import shlex
@@ -38,7 +38,7 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)], ids=name)
-def test_the_commands_of_a_page_work_in_order(page, tmp_path, monkeypatch):
+def test_the_commands_of_a_page_work_in_order(page, tmp_path, monkeypatch, capsys):
     for folder in ("examples", "labs", "topologies", "workloads", "p4src"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
@@ -47,6 +47,12 @@ def test_the_commands_of_a_page_work_in_order(page, tmp_path, monkeypatch):
             edit(step)
         else:
             assert main(step) == 0, step
+    printed = " ".join(capsys.readouterr().out.split())
+    for shown in re.findall(
+        r"^```sh\n[^`]*```\n\n```text\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+    ):
+        for piece in re.split(r"\n|\.\.\.", shown):
+            assert " ".join(piece.split()) in printed
     for code in blocks(page, "python"):
         if code.startswith("import testbed\n"):
             exec(code, {})

@@ -16,6 +16,7 @@ from testbed.live import launch
 from testbed.live.fabric import bmv2, sandbox
 from testbed.live.shell import TOOLS
 from testbed.p4.frontend import p4c
+from testbed.p4.frontend.sources import read_sources
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +53,7 @@ def _tools() -> str:
 
 def _p4c() -> str:
     if command := p4c.command():
+        p4c.compile_sources(read_sources(locations.find("P4 program", "fabric", "p4src", ".p4")))
         return command
     raise InputError("the embedded compiler takes its place. To have both, install p4lang-p4c or set P4C.")
 
@@ -78,6 +80,9 @@ def run(args: argparse.Namespace) -> int:
     print(f"testbed {VERSION}, Python {platform.python_version()}, {os.cpu_count()} cores\n")
     parts, ways, missing = [], [], set()
     for name, check in _CHECKS.items():
+        if check is _c_compiler and "cache" in missing:
+            parts.append(("untried", name, "it builds in the cache"))
+            continue
         try:
             parts.append(("ok", name, check()))
         except Error as error:

@@ -33,9 +33,14 @@ def seed_file() -> Path:
 def kept_seed() -> str:
     """Made at random on first use, since a default that students can read would be no secret."""
     path = seed_file()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError), open(path, "x", opener=partial(os.open, mode=0o600)) as file:
-        print(secrets.token_hex(16), file=file)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), open(path, "x", opener=partial(os.open, mode=0o600)) as file:
+            print(secrets.token_hex(16), file=file)
+    except OSError as error:
+        raise InputError(
+            f"no seed can be kept here ({error.strerror}). Give --seed with a secret text of your own.", path
+        ) from None
     if not (seed := reading.read_text(path).strip()):
         raise InputError("is empty. Delete it to get a new seed, or give --seed.", path)
     return seed

@@ -38,7 +38,8 @@ def find(name: str) -> Path:
     for own, folder in bundled.items():
         if locations.plain(name).removeprefix("lab") in map(locations.plain, (own, *own.split("-", 1))):
             return folder
-    raise InputError(f"{quote(name)} is not a lab: a folder with a {CHECK}.{suggest(name, bundled)}")
+    hint = suggest(name, bundled) if bundled else " pip installs no labs, so name its folder in a checkout."
+    raise InputError(f"{quote(name)} is not a lab: a folder with a {CHECK}.{hint}")
 
 
 def load(folder: Path) -> Lab:

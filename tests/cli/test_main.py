@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import testbed
 from testbed.cli.main import COMMANDS, main
 from testbed.experiment import session
 from testbed.experiment.settings import Settings
+from testbed.p4.frontend import p4c
 
 ROOT = Path(__file__).resolve().parents[2]
 QUICK = ["--clock", "virtual", "--model", "permutation", "--size", "256KiB"]
@@ -100,7 +102,23 @@ def test_doctor_says_what_is_missing(capsys):
     assert {"--clock virtual ready", "--compiler embedded ready", "--compiler p4c needs: p4c"} <= set(lines)
 
 
-def test_make_passes_its_variables_as_text():
+def test_doctor_tries_p4c_and_blames_no_compiler_for_the_cache(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(p4c, "command", lambda: "false")
+    monkeypatch.setenv("TESTBED_CACHE", "/dev/null/cache")
+    assert main(["doctor"]) == 1
+    lines = [" ".join(line.split()[:3]) for line in capsys.readouterr().out.splitlines()]
+    assert "untried C compiler" in lines and any(line.startswith("missing p4c") for line in lines)
+
+
+def test_make_keeps_to_the_environment_that_the_container_names():
+    given = {**os.environ, "TESTBED_VENV": "/elsewhere"}
+    shown = subprocess.run(["make", "-snC", ROOT, "run", "test"], capture_output=True, text=True, env=given)
+    assert shown.stdout.count("/elsewhere/bin/") == 2 and ".venv" not in shown.stdout
+
+
+def test_make_passes_its_variables_as_text(monkeypatch):
+    monkeypatch.delenv("TESTBED_VENV", raising=False)
     odd = "my lab's $(touch x) `y`.yaml"
     shown = subprocess.run(
         ["make", "-snC", ROOT, "run", f"TOPO={odd}", "CC=hpcc", "ARGS=--seed 2"],

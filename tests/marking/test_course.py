@@ -214,3 +214,9 @@ def test_a_student_runs_the_check_on_their_start(room):
         1,
         ["pass keeps_zero: tried with 0", "1 of 2 points"],
     )
+
+
+def test_a_seed_that_cannot_be_kept_is_asked_for(room, capsys):
+    hand_in("config", "", "testbed")
+    assert main(["mark", "lab", "lab/solution", "--out", "marks"]) == 2
+    assert "Give --seed" in capsys.readouterr().err
