@@ -8,31 +8,35 @@ from testbed.marking.practice import main
 
 ANSWER = "locate.py"
 LINKS = [f"leaf{leaf}-spine{spine}" for leaf in range(1, 5) for spine in (1, 2)]
+# Figures of a port that show only demand. Each is a column, and what is made of it.
 QUEUES = [("queue_packets", np.max), ("queue_packets", np.mean)]
 WAITS = [("hop_latency_s", np.max), ("hop_latency_s", np.mean)]
+USUAL_QUEUE, USUAL_WAIT = [("queue_packets", np.median)], [("hop_latency_s", np.median)]
+FEWEST_PACKETS = [("flow", lambda rows: -len(rows))]
 
 
 def _slowed(bench, link, per_cent, misleading, **job):
-    """The records and the link's ends, if a queue forms there and each misleading figure peaks elsewhere."""
+    """A case, if a queue forms on the link and each misleading figure peaks at another queue."""
     run = bench.run(p4="hpcc", fault=f"rate:{link}:{per_cent}%", **job)
     ports = [port for own in run.topology.ports.values() for port in own.values()]
     ends = [(port.node, port.number) for port in ports if port.link.name == link]
     records = run.table("in_band")
     seen = sorted(set(zip(records["switch"], records["port"], strict=True)))
     rows = {end: (records["switch"] == end[0]) & (records["port"] == end[1]) for end in seen}
-    if not any(records["queue_packets"][rows[end]].max() >= 40 for end in ends if end in rows):
+    rows = {end: here for end, here in rows.items() if records["queue_packets"][here].max() >= 40}
+    if not rows.keys() & ends:
         return None
     for column, figure in misleading:
         figures = {end: figure(records[column][here]) for end, here in rows.items()}
         if max(figures.values()) in map(figures.get, ends):
             return None
-    return records, ends
+    return records, ends, f"{job['model']} with {link} at {per_cent}%"
 
 
-def _plain(bench, random, link):
+def _plain(bench, random, link, misleading):
     while True:
         job = {"model": "alltoall", "size": "8MiB", "seed": random.randrange(2**31)}
-        if case := _slowed(bench, link, random.randint(45, 52), [], **job):
+        if case := _slowed(bench, link, random.randint(54, 60), misleading, **job):
             return case
 
 
@@ -54,22 +58,23 @@ def _masked(bench, random, links, misleading):
 def draw(bench, random):
     """Three runs for each goal, each with another link: a guess is right in all once in 336 times."""
     cases = []
-    for misleading in QUEUES, QUEUES + WAITS:
+    for usual, misleading in (USUAL_QUEUE, QUEUES), (USUAL_WAIT, QUEUES + WAITS):
         first, second, *rest = random.sample(LINKS, len(LINKS))
-        runs = [_plain(bench, random, first), _plain(bench, random, second)]
+        runs = [_plain(bench, random, first, FEWEST_PACKETS), _plain(bench, random, second, usual)]
         cases.append(random.sample([*runs, _masked(bench, random, rest, misleading)], 3))
     return cases
 
 
 def _judge(trial, runs):
-    found = 0
-    for records, ends in runs:
+    misses = []
+    for records, ends, what in runs:
         match trial.call("slow_link", records):
             case [str(switch), int() | float() | str() as port]:
-                found += (switch, int(port) if str(port).isdecimal() else port) in ends
+                if (switch, int(port) if str(port).isdecimal() else port) not in ends:
+                    misses.append(f"; in {what}, it blames port {str(port)[:20]} of {switch[:20]}")
             case other:
-                return False, f"slow_link must return one switch and one port, not {str(other)[:80]}"
-    return found == len(runs), f"the link is found in {found} of {len(runs)} runs"
+                return False, f"slow_link must return a switch and then a port, not {str(other)[:80]}"
+    return not misses, f"the link is found in {len(runs) - len(misses)} of {len(runs)} runs{''.join(misses)}"
 
 
 def despite_long_queues(trial, cases):

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+import testbed
 from testbed.base import usercode
 from testbed.base.errors import InputError, quote
 from testbed.engine.cc.base import CongestionControl, hooks_of
@@ -72,6 +73,10 @@ class _Answer:
         return [control.rate_bps, control.window_bytes, control.timer_s, path]
 
 
+def _no_run(*_: object, **__: object) -> None:
+    raise InputError('an answer cannot start runs. Put this under `if __name__ == "__main__":`.')
+
+
 def _plain(value: Any) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
@@ -98,6 +103,7 @@ def main(descriptor: str) -> None:
     faulthandler.register(signal.SIGXCPU)  # shows the student where it was
     random.seed(0)
     np.random.seed(0)
+    vars(testbed)["run"] = _no_run
     sys.argv[:] = [str(path)]
     answer = _Answer(path)
     while channel.peek(1):

@@ -137,6 +137,15 @@ ANSWERS = {
             ALL,
         ),
         "a small constant window": (control("window_bytes = 4 * 4096"), ALL),
+        "a window for the narrow link": (control("window_bytes = 24 * 4096"), ALL),
+        "by the clock": (
+            control("def on_ack(self, ack): self.window_bytes = 4096 * (20 if self.now_s < 1e-3 else 4)"),
+            ALL,
+        ),
+        "never grows": (
+            edited(4, "min(grown, self.largest)", "self.window_bytes", "0.7", "0.85"),
+            "narrow_link",
+        ),
         "counts the flows": (control(_COUNTING_FLOWS), "narrow_link"),
         "forges its time": (control(_FORGING + "        self.window_bytes = 4096\n"), ALL),
     },
@@ -145,6 +154,16 @@ ANSWERS = {
         "the longest mean wait": (
             edited(5, "latencies.sum() / queues.sum()", "latencies.mean()"),
             "despite_long_waits",
+        ),
+        "the longest median wait": (
+            edited(
+                5, "latencies.sum() / queues.sum()", "sorted(latencies)[len(queues) // 2]", ">= 20", ">= 40"
+            ),
+            "despite_long_waits",
+        ),
+        "the fewest packets": (
+            edited(5, "latencies.sum() / queues.sum()", "-len(queues)", ">= 20", ">= 40"),
+            ALL,
         ),
         "links in turn": (_IN_TURN, ALL),
         "every link": (

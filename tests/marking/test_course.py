@@ -220,3 +220,9 @@ def test_a_seed_that_cannot_be_kept_is_asked_for(room, capsys):
     hand_in("config", "", "testbed")
     assert main(["mark", "lab", "lab/solution", "--out", "marks"]) == 2
     assert "Give --seed" in capsys.readouterr().err
+
+
+def test_an_answer_that_starts_a_run_is_told_where_to_put_it(room):
+    folder = hand_in("ada", "import testbed\ntestbed.run(clock='virtual')\n")
+    marks(folder, "--no-isolation")
+    assert "double.py:2: an answer cannot start runs" in Path("marks/marks.csv").read_text()

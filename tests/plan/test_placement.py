@@ -55,6 +55,7 @@ def test_one_host_for_every_rank_puts_a_rank_on_each(tmp_path):
         ("h1 slots=x", 'hosts:1: slots: "x" is not a whole number'),
         ("h1 = 3", "hosts:1: .* is not a host, such as"),
         ("h1\n", "places 8 ranks, and job has 16"),
+        ("h1\nh1\n", "places 2 ranks, .* h1 is on 2 lines, so a line is one rank"),
         ("# nothing\n", "names no hosts"),
     ],
 )

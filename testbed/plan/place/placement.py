@@ -86,10 +86,13 @@ def _from_file(workload: Workload, topology: Topology, name: str, taken: Collect
             raise InputError(f"puts {used[host.name]} ranks on {host.name}, which takes {room}.", place)
         host_of += [host.name] * count
     if len(host_of) < workload.ranks:
+        (repeated, times), advice = mentions.most_common(1)[0], "Add hosts, or use a smaller layout."
+        if times > 1 and len(host_of) == len(entries) and not workload.one_rank_per_host:
+            advice = (
+                f"{repeated} is on {times} lines, so a line is one rank. For whole hosts, name each once."
+            )
         raise InputError(
-            f"places {len(host_of):,} ranks, and {workload.name} has {workload.ranks:,}. "
-            "Add hosts, or use a smaller layout.",
-            path,
+            f"places {len(host_of):,} ranks, and {workload.name} has {workload.ranks:,}. {advice}", path
         )
     return tuple(host_of[: workload.ranks])
 
