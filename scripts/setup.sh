@@ -27,6 +27,8 @@ install_packages() {
 [ "$(uname -s)" = Linux ] || fail "the testbed needs Linux. Use its container, its VM or WSL2: see docs/install.md."
 
 environment=${TESTBED_VENV:-$PWD/.venv}
+# An environment from elsewhere, such as the container's, has a testbed of its own to run.
+if [ -z "$extra" ] && [ "$environment" != "$PWD/.venv" ] && [ -x "$environment/bin/testbed" ]; then exit 0; fi
 # In the VM, a folder of its own is mounted here. Without it we would replace the host's environment.
 if findmnt --fstab --mountpoint "$environment" >/dev/null 2>&1 && ! mountpoint -q "$environment"; then
     fail "this machine's own environment is not mounted. Run: mkdir -p $environment && sudo mount $environment"

@@ -6,12 +6,15 @@ import os
 from pathlib import Path
 
 from testbed.base import outputs
+from testbed.base.errors import InputError
 from testbed.engine.transport.options import ETHERNET_MTU
 from testbed.experiment.prepare import Experiment, load_topology
 from testbed.experiment.settings import Settings
 from testbed.p4.frontend import pairs
 from testbed.p4.frontend.output import Output
 from testbed.topology import folders
+
+_KEY = "a shell's"  # stamps its pairs, in place of their sources' key
 
 
 def _exercise(settings: Settings) -> Path | None:
@@ -34,9 +37,16 @@ def build(setup: Experiment) -> None:
     exercise, source = _exercise(setup.settings), Path(setup.settings.program.p4 or "")
     if not exercise or source.suffix != ".p4" or any(switch.program for switch in setup.topology.switches):
         return
-    program, path = setup.programs.distinct[0], exercise / "build" / f"{source.stem}.json"
+    own, folder = list(exercise.glob("*.p4")), exercise / "build"
+    path = folder / f"{(own[0] if len(own) == 1 else source).stem}.json"
     if outputs.is_taken(path) and not pairs.key_of(path):
-        raise outputs.refusal(path.parent)
+        raise InputError(
+            "has a program that the testbed did not compile. Remove the folder, as make clean does.", folder
+        )
+    for earlier in folder.glob("*.json"):
+        if pairs.key_of(earlier) == _KEY:
+            earlier.unlink()
+    program = setup.programs.distinct[0]
     output = Output(program.json.decode(), program.p4info_text.partition("\n")[2])
-    pairs.write(path, pairs.WITH_FLAGS, output, path.with_suffix(".p4.p4info.txtpb"))
+    pairs.write(path, _KEY, output, path.with_suffix(".p4.p4info.txtpb"))
     (exercise / "logs").mkdir(exist_ok=True)

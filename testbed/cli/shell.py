@@ -7,15 +7,13 @@ import itertools
 import os
 import signal
 import sys
-import tempfile
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from testbed import report
-from testbed.base import units
+from testbed.base import outputs, units
 from testbed.base.errors import Error, InputError
 from testbed.base.notes import warning
 from testbed.cli import arguments, bare
@@ -55,12 +53,14 @@ def run(args: argparse.Namespace) -> int:
     setup = prepare(bare.with_defaults(settings), session.RUNS)
     bare.build(setup)
     ports = list(_usual_ports(setup.topology).values())
-    # Ctrl-C is for the command at the prompt.
-    previous = signal.signal(signal.SIGINT, lambda *_: None)
-    try:
+    with ExitStack() as stack:
+        for path in _captures(setup).values():
+            with files.writing(_PCAPS):
+                _PCAPS.mkdir(exist_ok=True)
+            stack.enter_context(outputs.replacing(path))
+        # Ctrl-C is for the command at the prompt.
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: None))
         failures = sandbox.call(partial(_prompt, setup, out), ports=ports, terminal=True)
-    finally:
-        signal.signal(signal.SIGINT, previous)
     return int(failures > 0 and not os.isatty(0))
 
 
@@ -71,6 +71,7 @@ def _usual_ports(topology: Topology) -> dict[str, int]:
 
 
 def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
+    environment = dict(os.environ)
     # The tutorials' scripts ask for `python3`, and need our scapy and P4Runtime.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     os.environ["PYTHONUNBUFFERED"] = "1"  # or the log of a script in the background would stay empty
@@ -112,8 +113,9 @@ def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
         print(*notes, sep="\n")
         if setup.options.pcap:
             fabric.switches.capture(_captures(setup))
+            print(f'Capturing into {_PCAPS}/ until "workload" or "exit". The files are whole after that.')
         try:
-            return Prompt(fabric, addresses, run_workload).failures
+            return Prompt(fabric, addresses, run_workload, environment).failures
         finally:
             with suppress(Error):  # a switch may have died
                 fabric.switches.capture({})
@@ -121,8 +123,4 @@ def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:
 
 def _captures(setup: Experiment) -> dict[Link, Path]:
     """For what is sent from the prompt. A workload has its own, in its folder."""
-    with files.writing(_PCAPS):
-        _PCAPS.mkdir(exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=_PCAPS))
-    print(f'Capturing into {folder}, until "workload" or "exit". The files are whole after that.')
-    return {link: folder.absolute() / path.name for link, path in setup.captures.items()}
+    return {link: _PCAPS.absolute() / path.name for link, path in setup.captures.items()}

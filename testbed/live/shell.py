@@ -44,8 +44,13 @@ class Prompt(CLI):
     )
 
     def __init__(
-        self, fabric: LiveFabric, addresses: Mapping[str, str], run_workload: Callable[[], None]
+        self,
+        fabric: LiveFabric,
+        addresses: Mapping[str, str],
+        run_workload: Callable[[], None],
+        environment: Mapping[str, str],
     ) -> None:
+        self._environment = environment
         self._fabric, self._addresses, self._run_workload = fabric, addresses, run_workload
         self._topology = fabric.blueprint.topology
         self.identchars += "-."  # of node names
@@ -113,6 +118,11 @@ class Prompt(CLI):
             subprocess.run(command, env={**os.environ, "no_grpc_proxy": "127.0.0.1"})
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def do_sh(self, line: str) -> None:
+        """Run a command outside the hosts, with your own PATH.
+        Usage: sh COMMAND"""
+        subprocess.call(line, shell=True, env=self._environment)
 
     def do_link(self, line: str) -> None:
         """Bring the links between two nodes up or down. Routes are left as they are.

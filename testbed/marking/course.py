@@ -37,9 +37,9 @@ def kept_seed() -> str:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError), open(path, "x", opener=partial(os.open, mode=0o600)) as file:
             print(secrets.token_hex(16), file=file)
-    except OSError as error:
+    except OSError:
         raise InputError(
-            f"no seed can be kept here ({error.strerror}). Give --seed with a secret text of your own.", path
+            "no seed can be kept here. Give --seed with a secret text of your own.", path
         ) from None
     if not (seed := reading.read_text(path).strip()):
         raise InputError("is empty. Delete it to get a new seed, or give --seed.", path)

@@ -45,9 +45,8 @@ def load_programs(
     notes = [note for each in distinct for note in each.notes]
     if options.p4 and (kept := [name for name, program in own.items() if program]):
         which = "every switch" if len(kept) == len(own) else ", ".join(kept[:8])
-        notes.append(
-            warning(f"--p4 {options.p4} is not used where the topology gives a program: on {which}.")
-        )
+        text = f"{options.p4} is not used where the topology gives a program: on {which}."
+        notes.append(Note(text) if options.bare else warning(f"--p4 {text}"))
     controller, estimator = (
         Path(os.path.abspath(os.path.expanduser(file))) if file else None
         for file in (options.controller, options.estimator)

@@ -117,6 +117,14 @@ def test_make_keeps_to_the_environment_that_the_container_names():
     assert shown.stdout.count("/elsewhere/bin/") == 2 and ".venv" not in shown.stdout
 
 
+def test_setup_leaves_a_named_environment_as_it_is(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/testbed").touch(0o755)
+    given = {**os.environ, "TESTBED_VENV": str(tmp_path), "PYTHON": "false"}
+    assert subprocess.run(["sh", ROOT / "scripts/setup.sh"], env=given).returncode == 0
+    assert [path.name for path in tmp_path.rglob("*")] == ["bin", "testbed"]
+
+
 def test_make_passes_its_variables_as_text(monkeypatch):
     monkeypatch.delenv("TESTBED_VENV", raising=False)
     odd = "my lab's $(touch x) `y`.yaml"

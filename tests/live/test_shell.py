@@ -15,7 +15,7 @@ from scapy.all import IP, rdpcap
 from testbed.base import locations
 from testbed.cli import bare
 from testbed.cli.main import main
-from testbed.experiment.prepare import load_topology
+from testbed.experiment.prepare import load_topology, prepare
 from testbed.experiment.settings import Settings
 from testbed.live.fabric.switches import FIRST_GRPC_PORT
 from testbed.p4.finding import find_program
@@ -88,23 +88,24 @@ def exercise(tmp_path, monkeypatch):
 def test_an_exercise_is_built_anew_captured_and_traced(exercise, switch, streams, capsys):
     streams["env"] |= {"PYTHONPATH": str(TESTS.parent), "PYTHONUNBUFFERED": ""}
     command = [*SHELL[:4], "--bare", "--topo", ".", "--switch", switch]
-    assert subprocess.run(command, input="exit", **streams).returncode == 0
-    source = exercise / "mine.p4"
-    source.write_text(source.read_text().replace("ipv4_lpm", "edited_lpm"))
+    first = subprocess.run([*command, "--pcap", "all"], input="sh echo $PATH", **streams)
+    assert f"mininet> {os.environ['PATH']}" in first.stdout
+    (exercise / "try").mkdir()
+    (exercise / "try/v2.p4").write_text((exercise / "mine.p4").read_text().replace("ipv4_lpm", "edited_lpm"))
     script = [
         "h1 python3 -c 'import time; print(6 * 7); time.sleep(9)' > h1.log &",
         "h1 ip route get 10.9.9.9",
         """h1 python3 -c 'from scapy.all import *; sendp(Ether(dst="02:00:00:00:00:02") / IP(ttl=77))'""",
         "sh sleep 0.2",
     ]
-    done = subprocess.run([*command, "--pcap", "all"], input="\n".join(script), **streams)
+    done = subprocess.run(
+        [*command, "--pcap", "all", "--p4", "try/v2.p4"], input="\n".join(script), **streams
+    )
     assert "mtu 1500" in done.stdout and "links of 5 Mbit/s" in done.stdout
     assert (exercise / "h1.log").read_text() == "42\n"
     for name in "mine.json", "mine.p4.p4info.txtpb":
         assert "edited_lpm" in (exercise / "build" / name).read_text()
-    (capture,) = exercise.glob("pcaps/*/h1-s1.pcap")
-    assert [frame[IP].ttl for frame in rdpcap(str(capture)) if IP in frame] == [77]
-    source.write_text(source.read_text().replace("edited_lpm", "ipv4_lpm"))
+    assert [frame[IP].ttl for frame in rdpcap("pcaps/h1-s1.pcap") if IP in frame] == [77]
     assert main(["trace", "h1", "h2", "--topo", ".", "--bare"]) == 1
     assert main(["trace", "h1", "h2", "--topo", ".", "--p4", "mine.p4"]) == 0
     assert "Routes are generated" in capsys.readouterr().out
@@ -122,6 +123,13 @@ def test_an_exercise_has_queues_of_64_frames_and_keeps_what_make_built(exercise,
     assert "has 2 .p4 files" in capsys.readouterr().err
     (exercise / "Makefile").write_text("DEFAULT_PROG = other.p4\ninclude ../../utils/Makefile\n")
     assert bare.with_defaults(Settings.of(topo="topology.json", bare=True)).program.p4 == "other.p4"
+
+
+def test_a_controller_finds_no_program_of_an_earlier_shell(exercise):
+    shutil.copyfile("mine.p4", "other.p4")
+    for name in "mine", "other":
+        bare.build(prepare(Settings.of(topo=".", bare=True, p4=f"{name}.p4", clock="virtual"), exercise))
+        assert [path.stem for path in exercise.glob("build/*.json")] == [name]
 
 
 @pytest.mark.skipif(not shutil.which("iperf"), reason="needs iperf")
