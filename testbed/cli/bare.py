@@ -34,18 +34,20 @@ def with_defaults(settings: Settings) -> Settings:
 
 def build(setup: Experiment) -> None:
     """An exercise's controller loads the program from build/, so that must be the one that was asked for."""
-    exercise, source = _exercise(setup.settings), Path(setup.settings.program.p4 or "")
-    if not exercise or source.suffix != ".p4" or any(switch.program for switch in setup.topology.switches):
+    if not (exercise := _exercise(setup.settings)):
         return
-    own, folder = list(exercise.glob("*.p4")), exercise / "build"
+    folder, source = exercise / "build", Path(setup.settings.program.p4 or "")
+    for earlier in set(folder.glob("*.json")) - {each.json_path for each in setup.programs.distinct}:
+        if pairs.key_of(earlier) == _KEY:
+            earlier.unlink()
+    if source.suffix != ".p4" or any(switch.program for switch in setup.topology.switches):
+        return
+    own = list(exercise.glob("*.p4"))
     path = folder / f"{(own[0] if len(own) == 1 else source).stem}.json"
     if outputs.is_taken(path) and not pairs.key_of(path):
         raise InputError(
             "has a program that the testbed did not compile. Remove the folder, as make clean does.", folder
         )
-    for earlier in folder.glob("*.json"):
-        if pairs.key_of(earlier) == _KEY:
-            earlier.unlink()
     program = setup.programs.distinct[0]
     output = Output(program.json.decode(), program.p4info_text.partition("\n")[2])
     pairs.write(path, _KEY, output, path.with_suffix(".p4.p4info.txtpb"))

@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _usual_ports(topology: Topology) -> dict[str, int]:
-    """They follow the device ids, as the tutorials' controllers expect."""
-    first = min(switch.device_id for switch in topology.switches)
-    return {switch.name: FIRST_GRPC_PORT + switch.device_id - first for switch in topology.switches}
+    """They are in the order of the device ids, as the tutorials' controllers expect."""
+    ids = sorted(switch.device_id for switch in topology.switches)
+    return {switch.name: FIRST_GRPC_PORT + ids.index(switch.device_id) for switch in topology.switches}
 
 
 def _prompt(setup: Experiment, out: Path | None, outside: Outside) -> int:

@@ -130,6 +130,9 @@ def test_a_controller_finds_no_program_of_an_earlier_shell(exercise):
     for name in "mine", "other":
         bare.build(prepare(Settings.of(topo=".", bare=True, p4=f"{name}.p4", clock="virtual"), exercise))
         assert [path.stem for path in exercise.glob("build/*.json")] == [name]
+    for given, left in ("build/other.json", 1), (PROGRAM, 0):
+        bare.build(prepare(Settings.of(topo=".", bare=True, p4=given, clock="virtual"), exercise))
+        assert len(list(exercise.glob("build/*.json"))) == left
 
 
 @pytest.mark.skipif(not shutil.which("iperf"), reason="needs iperf")
