@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import builtins
 import functools
+import glob
 import importlib.util
 import io
 import os
+import pathlib
 import sqlite3
 import sys
 import sysconfig
@@ -23,14 +25,22 @@ _NOT_THE_USERS = (
     *("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/", f"{Path(__file__).parents[1]}/"),
     *(sysconfig.get_path(name) + "/" for name in ("stdlib", "platstdlib", "purelib", "platlib")),
 )
-_TAKING_PATHS = (
+_TAKING_PATHS: tuple[tuple[object, str], ...] = (
     (builtins, "open"),
     (io, "open"),
     (os, "stat"),
     (os, "lstat"),
     (os, "listdir"),
     (os, "scandir"),
+    (sqlite3, "connect"),
 )
+# In two versions, pathlib keeps some of them for itself.
+if sys.version_info < (3, 11):
+    _TAKING_PATHS += tuple(
+        (pathlib._normal_accessor, name) for name in ("open", "stat", "listdir", "scandir")
+    )
+if sys.version_info[:2] == (3, 13):
+    _TAKING_PATHS += tuple((vars(glob)["_StringGlobber"], name) for name in ("lstat", "scandir"))
 
 _EFFECTS = (
     *("os.mkdir", "os.remove", "os.rename", "os.system", "os.fork", "subprocess.Popen"),
@@ -61,9 +71,10 @@ def from_copies(caller: Caller) -> Iterator[None]:
         return call
 
     with ExitStack() as stack:
-        for module, name in (*_TAKING_PATHS, (sqlite3, "connect")):
+        for module, name in _TAKING_PATHS:
             stack.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, redirected(getattr(module, name)))
+            function = redirected(getattr(module, name))
+            setattr(module, name, staticmethod(function) if isinstance(module, type) else function)
         yield
 
 
@@ -89,9 +100,9 @@ def record(caller: Caller, event: str, arguments: tuple[Any, ...]) -> None:
         return
     if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
         return
-    if not isinstance(arguments[0], str | Path) or not (script := caller()):
+    if not isinstance(arguments[0], str | bytes | Path) or not (script := caller()):
         return
-    file = os.fspath(arguments[0])
+    file = os.fsdecode(arguments[0])
     with suppress(ValueError):
         file = importlib.util.source_from_cache(file)
     if not is_the_users(file):

@@ -182,6 +182,8 @@ READERS = {
     "exists": "open('lab/n.txt').read() if os.path.exists('lab/n.txt') else 9",
     "pathlib": "pathlib.Path('lab/n.txt').read_text()",
     "glob": "max([open(each).read() for each in glob.glob('lab/*.txt')] or [9])",
+    "pathlib's glob": "max([each.read_text() for each in pathlib.Path('lab').glob('*.txt')] or [9])",
+    "pathlib's exists": "open('lab/n.txt').read() if pathlib.Path('lab/n.txt').exists() else 9",
     "sqlite": "sqlite3.connect('lab/n.db').execute('select n from t').fetchone()[0]",
     "hidden": "open(os.path.dirname(__file__) + '/.n').read()",
 }

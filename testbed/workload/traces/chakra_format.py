@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
+from typing import Any
 
 from google.protobuf.message import DecodeError, Message
 
@@ -98,14 +99,21 @@ def messages(data: bytes) -> Iterator[bytes]:
         at += length
 
 
+def _parsed(empty: Message, data: bytes) -> Any:
+    """protobuf's C++ parser stops at a stray end of a group, with only a warning."""
+    if empty.MergeFromString(data) != len(data):
+        raise DecodeError("a stray end of a group")
+    return empty
+
+
 def decode_metadata(message: bytes) -> dict[str, Value]:
     """The attributes of a file's first message."""
-    return dict(map(_decode_attribute, _Metadata.FromString(message).attributes))
+    return dict(map(_decode_attribute, _parsed(_Metadata(), message).attributes))
 
 
 def decode_node(message: bytes) -> Node:
     """A node, without its tensors."""
-    node = _Node.FromString(message)
+    node = _parsed(_Node(), message)
     return Node(
         node.id,
         _text(node.name),
@@ -151,7 +159,7 @@ def _with_length(message: Message) -> bytes:
 @lru_cache(maxsize=4096)
 def _decode_attribute(message: bytes) -> tuple[str, Value]:
     """A name and its value. Types that no attribute of use to us has are read as empty."""
-    attribute = _Attribute.FromString(message)
+    attribute = _parsed(_Attribute(), message)
     value = next((value for field, value in attribute.ListFields() if field.name != "name"), ())
     if isinstance(value, Message):
         value = tuple(value.values)

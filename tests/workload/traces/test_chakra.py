@@ -3,6 +3,7 @@ import json
 import shutil
 
 import pytest
+from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -130,6 +131,11 @@ def test_a_truncated_archive_is_refused(tmp_path, kind):
     archive.write_bytes(archive.read_bytes()[: len(archive.read_bytes().rstrip(b"\0")) * 3 // 4])
     with pytest.raises(InputError, match="cut short"):
         load(archive)
+
+
+def test_a_node_is_not_read_in_part():
+    with pytest.raises(DecodeError):
+        chakra_format.decode_node(b"\x08\x01\x0c\x18\x04")  # its id, a stray end of a group, its type
 
 
 def test_damaged_bytes_are_planned_or_refused(tmp_path):
