@@ -73,7 +73,7 @@ def check_telemetry(folder: Path, settings: Json) -> list[Finding]:
     if settings.get("cc", "").strip().lower() != "hpcc" or next(tables.chunks(folder, tables.IN_BAND), None):
         return []
     reason = "No switch wrote in-band telemetry, so HPCC never acted."
-    return [Finding("invalid", reason, "Run a program that applies InBandTelemetry, as --p4 telemetry does.")]
+    return [Finding("invalid", reason, "Run a program that applies InBandTelemetry, as --p4 hpcc does.")]
 
 
 def check_conservation(flows: Columns, restarted: Array) -> list[Finding]:
