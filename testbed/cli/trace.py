@@ -17,13 +17,12 @@ from testbed.cli import arguments, bare
 from testbed.experiment import session
 from testbed.experiment.prepare import Experiment, prepare
 from testbed.job import Flow
+from testbed.plan.network import FIRST_PORT
 from testbed.topology import Topology, names
 from testbed.tracing import captures, text
 from testbed.tracing.senders import Sender
 from testbed.tracing.switches import TracingSwitches
 from testbed.virtual import launch as virtual_launch
-
-_FIRST_DYNAMIC_PORT = 49152
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +76,7 @@ def _flow(setup: Experiment, args: argparse.Namespace) -> Flow:
             raise InputError("a captured frame has its own ports. Leave out --source-port.")
         return Flow(*ends, _number("--source-port", args.source_port, 65_535))
     own = (flow for flow in setup.job.flows if (flow.source, flow.destination) == ends)
-    return next(own, Flow(*ends, _FIRST_DYNAMIC_PORT))
+    return next(own, Flow(*ends, FIRST_PORT))
 
 
 def _host(topology: Topology, word: str) -> str:

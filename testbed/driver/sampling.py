@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from testbed.base import units
 from testbed.base.errors import InputError, quote
+from testbed.base.options import parse_flag
 from testbed.runner.faults.spec import Span, parse_span
 from testbed.topology import names
 from testbed.topology.graph import Port, Topology
@@ -49,10 +50,7 @@ def resolve(asked: Iterable[Asked], topology: Topology, run_s: float) -> list[Se
     """The samples to take, in a run predicted to take `run_s`."""
     found, rows = [], 0.0
     for where, period_s, start, end in asked:
-        try:
-            ports = _ports(where.strip(), topology)
-        except InputError as error:
-            raise InputError(f"--sample: {error}") from None
+        ports = parse_flag("--sample", where.strip(), lambda text: _ports(text, topology))
         start_s = start.of(run_s)
         if (length_s := (end.of(run_s) if end else max(run_s, 2 * start_s)) - start_s) <= 0:
             raise InputError(f"--sample {where}: it ends before it starts. Write START..END.")

@@ -73,9 +73,13 @@ def _find(folder: Path, name: str) -> Path:
     if not folder.is_dir():
         raise InputError("is not a folder." if folder.exists() else "there is no such folder.", folder)
     entries = _entries(folder)
-    copies = [path for path in entries if re.sub(r" ?\(\d+\)", "", path.name.lower()) == name.lower()]
-    found = list({_obstacle(path) or path.read_bytes(): path for path in reversed(copies)}.values())
-    found = sorted(found, key=entries.index) or [folder / name] * os.path.lexists(folder / name)
+    first_with: dict[str | bytes, Path] = {}  # copies that are alike count as one
+    for path in entries:
+        if re.sub(r" ?\(\d+\)", "", path.name.lower()) == name.lower():
+            first_with.setdefault(_obstacle(path) or path.read_bytes(), path)
+    found = list(first_with.values())
+    if not found and os.path.lexists(folder / name):  # beyond the entries that were looked at
+        found = [folder / name]
     if len(found) > 1:
         places = " and ".join(quote(path.relative_to(folder)) for path in found[:2])
         raise InputError(f"there are both {places}. Keep one.")

@@ -65,13 +65,13 @@ def read(root: Node, path: Path) -> Topology:
             draft.switches[switch].cpu_port = _cpu_port(draft, switch, is_old)
     strategies = units.choice("l2", "mixed", "l3", "manual")
     strategy = fields.get("assignment_strategy", strategies, "mixed" if is_old else "manual")
-    if not is_old:
-        for switch, number in _device_ids(switches).items():
-            draft.switches[switch].own_device_id = number
+    device_ids = {} if is_old else _device_ids(switches)
+    for switch, number in device_ids.items():
+        draft.switches[switch].own_device_id = number
     if strategy == "manual":
         _fill_in(draft, is_old)
     else:
-        _assign(draft, strategy, _numbers(switches, "s") if is_old else _device_ids(switches))
+        _assign(draft, strategy, _numbers(switches, "s") if is_old else device_ids)
 
     draft.notes += [] if all("bw" in link for link in links) else [DEFAULT_RATE_NOTE]
     losses = [link.get("loss", units.parse_number, 0) for link in links]

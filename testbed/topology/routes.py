@@ -13,10 +13,15 @@ from testbed.topology.graph import Link, Port, Topology
 TCP, UDP = 6, 17
 
 
-def flow_hash(source_ip: str, destination_ip: str, protocol: int, source_port: int, port: int) -> int:
-    """CRC-32 of the five-tuple, as the P4 includes compute it."""
+def flow_key(source_ip: str, destination_ip: str, protocol: int, source_port: int, port: int) -> bytes:
+    """The five-tuple, as the P4 includes hash it."""
     addresses = socket.inet_aton(source_ip) + socket.inet_aton(destination_ip)
-    return zlib.crc32(addresses + struct.pack("!BHH", protocol, source_port, port))
+    return addresses + struct.pack("!BHH", protocol, source_port, port)
+
+
+def flow_hash(source_ip: str, destination_ip: str, protocol: int, source_port: int, port: int) -> int:
+    """Its CRC-32."""
+    return zlib.crc32(flow_key(source_ip, destination_ip, protocol, source_port, port))
 
 
 def hash_shift(tier: int) -> int:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import socket
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +14,7 @@ from testbed.base.errors import RunError, quote
 from testbed.driver.setup import Setup
 from testbed.p4 import hooks
 from testbed.p4runtime.client.controller import SwitchHandle
+from testbed.topology.routes import flow_key
 from testbed.virtual.bursts import Report
 from testbed.virtual.fabric import Fabric
 
@@ -35,8 +34,9 @@ class Flow(NamedTuple):
     @property
     def key(self) -> bytes:
         """The five-tuple, as `HashFlow` hashes it."""
-        ports = struct.pack("!BHH", self.protocol, self.source_port, self.destination_port)
-        return socket.inet_aton(self.source_ip) + socket.inet_aton(self.destination_ip) + ports
+        return flow_key(
+            self.source_ip, self.destination_ip, self.protocol, self.source_port, self.destination_port
+        )
 
 
 class _EndedSwitch(SwitchHandle):

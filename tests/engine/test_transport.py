@@ -87,7 +87,7 @@ def test_go_back_n_sends_everything_after_a_loss_again():
     sent = [psn_of(output.frame) for output in pair.frames if is_data(output.frame)]
     turn = sent.index(5, 6)
     assert sent == [*range(turn), *range(5, 20)]
-    assert pair.counts()[:7] == (20 * 4096, turn + 15, turn - 5, turn - 6, 0, 0, 0)
+    assert pair.counts() == (20 * 4096, turn + 15, turn - 5, turn - 6, *[0] * 7)
 
 
 def test_selective_recovery_sends_only_what_was_lost():

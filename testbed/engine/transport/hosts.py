@@ -19,7 +19,7 @@ from testbed.engine.core import binding
 from testbed.engine.core.binding import PICOSECONDS, CData, picoseconds, records
 from testbed.engine.core.build import ffi
 from testbed.engine.net.network import PacketNetwork
-from testbed.engine.transport.members import Member
+from testbed.engine.transport.members import Member, group_of
 from testbed.engine.transport.tuning import Tuning
 from testbed.job import Flow, Tree
 from testbed.topology.graph import Host, Link, Topology
@@ -125,11 +125,9 @@ class Hosts:
                 self.open(number, flow)
 
     def _join(self, number: int, flow: Flow, tree: Tree, place: int) -> None:
-        host, index = (
-            self._topology.host[flow.source],
-            self.network.port_index[flow.source, tree.ports[place]],
-        )
-        member = self._members[number] = Member(self._address, tree, place, host, flow.source_port, index)
+        out = _addresses(self._topology.host[flow.source], *group_of(tree), flow.source_port)
+        index = self.network.port_index[flow.source, tree.ports[place]]
+        member = self._members[number] = Member(self._address, tree, place, out, index)
         self._flows[number], self._open[number] = flow, member.flow
 
     def _make_hooks(self, tuning: Tuning) -> Hooks:
@@ -143,7 +141,9 @@ class Hosts:
         if number in self._open or not 0 <= number < MAX_FLOWS:
             raise ValueError(f"a new flow cannot have the number {number}")
         ends = self._topology.host[flow.source], self._topology.host[flow.destination]
-        out, back = (self._addresses(*pair, flow.source_port) for pair in (ends, ends[::-1]))
+        out, back = (
+            _addresses(a, self._next_hop_mac(a, b), b.ip, flow.source_port) for a, b in (ends, ends[::-1])
+        )
         self._flows[number], self._open[number] = flow, self._core.flow_open(self._address, number, out, back)
         self._route(number)
 
@@ -158,12 +158,6 @@ class Hosts:
         del self._flows[number], self._open[number]
         if self._hooks:
             self._hooks.forget(number)
-
-    def _addresses(self, source: Host, destination: Host, port: int) -> CData:
-        macs = _mac_bytes(self._next_hop_mac(source, destination)), _mac_bytes(source.mac)
-        ips = socket.inet_aton(source.ip), socket.inet_aton(destination.ip)
-        names = "destination_mac", "source_mac", "source_ip", "destination_ip", "source_port"
-        return ffi().new("struct addresses *", dict(zip(names, (*macs, *ips, port), strict=True)))
 
     def _route(self, number: int) -> None:
         flow, network = self._flows[number], self.network
@@ -269,6 +263,17 @@ class Hosts:
             ffi().from_buffer("struct flow_sample[]", samples),
         )
         return samples[: self._core.hosts_sample(self._address, numbers, len(flows), out)]
+
+
+def _addresses(source: Host, next_mac: str, destination_ip: str, port: int) -> CData:
+    fields = {
+        "destination_mac": _mac_bytes(next_mac),
+        "source_mac": _mac_bytes(source.mac),
+        "source_ip": socket.inet_aton(source.ip),
+        "destination_ip": socket.inet_aton(destination_ip),
+        "source_port": port,
+    }
+    return ffi().new("struct addresses *", fields)
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import socket
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,27 +14,26 @@ from testbed.engine.core import binding
 from testbed.engine.core.binding import CData
 from testbed.engine.core.build import ffi
 from testbed.job import Tree
-from testbed.topology.graph import Host
 
-_GROUP_MAC, _GROUP_IP = bytes.fromhex("01005e00"), bytes((239, 0))  # a tree's number follows
 _LEAST_ADDER_BITS = 4
 _TRIES_THAT_TELL = 4
 
 Values = NDArray[Any]
 
 
+def group_of(tree: Tree) -> tuple[str, str]:
+    """The multicast MAC and IP address that a tree's members send to."""
+    high, low = divmod(tree.number, 256)
+    return f"01:00:5e:00:{high:02x}:{low:02x}", f"239.0.{high}.{low}"
+
+
 class Member:
     """The flow of the host at one place of a tree."""
 
-    def __init__(
-        self, hosts: CData, tree: Tree, place: int, host: Host, source_port: int, port_index: int
-    ) -> None:
-        self._core, self.tree, self.host = binding.core(), tree, host.name
-        group = tree.number.to_bytes(2, "big")
-        out, member = ffi().new("struct addresses *"), ffi().new("struct member *")
-        out.source_mac, out.source_ip = bytes.fromhex(host.mac.replace(":", "")), socket.inet_aton(host.ip)
-        out.destination_mac, out.destination_ip = _GROUP_MAC + group, _GROUP_IP + group
-        out.source_port, member.sends_zeros = source_port, tree.sends_zeros
+    def __init__(self, hosts: CData, tree: Tree, place: int, out: CData, port_index: int) -> None:
+        self._core, self.tree, self.host = binding.core(), tree, tree.hosts[place]
+        member = ffi().new("struct member *")
+        member.sends_zeros = tree.sends_zeros
         member.tree, member.kind = tree.number, getattr(self._core, tree.kind.upper())
         member.place, member.members = place, len(tree.hosts)
         member.slots, member.values, member.seed = tree.slots, tree.values, tree.seed

@@ -61,8 +61,9 @@ def stamped(key: str, program: str, p4info: str) -> tuple[str, str]:
 def write(json_path: Path, key: str, output: Output, *p4info_copies: Path) -> None:
     """Store a pair. Runs that share the cache never see half of a file."""
     program, p4info = stamped(key, output.json, output.p4info)
-    for path in *files_of(json_path), *p4info_copies:
-        text = program if path == files_of(json_path)[0] else p4info
+    program_path, p4info_path = files_of(json_path)
+    texts = {program_path: program, **dict.fromkeys((p4info_path, *p4info_copies), p4info)}
+    for path, text in texts.items():
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,8 +16,8 @@ from testbed.report.wording import plural, show
 from testbed.runfolder.files import Json
 from testbed.runfolder.run import Run
 from testbed.runfolder.tables import Array
+from testbed.runner.faults.resolve import server_named
 from testbed.runner.faults.spec import parse_fault
-from testbed.topology import names
 from testbed.topology.graph import Link, Topology
 
 _MOST_FRAMES = 400
@@ -145,10 +145,6 @@ def _server(fault: str, topology: Topology) -> list[str]:
     """The hosts of the server that a fault slows or fails."""
     with contextlib.suppress(InputError):
         if (written := parse_fault(fault)).kind in ("slow", "fail"):
-            servers = {host.server.lower(): host.server for host in topology.hosts}
-            server = (
-                servers.get(written.target.lower())
-                or topology.host[names.node(topology, written.target)].server
-            )
+            server = server_named(written.target, topology)
             return [host.name for host in topology.hosts if host.server == server]
     return []

@@ -31,7 +31,8 @@ def _text(text: str) -> str:
     return html.escape(text, quote=False).replace("$", "&#36;")
 
 
-def _numbers(values: Any, dtype: str = "f4") -> Json:
+def numbers(values: Any, dtype: str = "f4") -> Json:
+    """An array in plotly's packed form."""
     array = np.ascontiguousarray(values, dtype="<" + dtype)
     shape = {"shape": ",".join(map(str, array.shape))} if array.ndim > 1 else {}
     return {"dtype": dtype, "bdata": base64.b64encode(array.tobytes()).decode(), **shape}
@@ -112,7 +113,7 @@ def _rectangles(spans: Sequence[Span], colors: dict[str, str], **more: Any) -> l
         if own := [span for span in spans if span.kind == kind]:
             x, y = blocks.outline(own)
             style = {"mode": "lines", "fill": "toself", "fillcolor": color, "line": {"width": 0}}
-            traces.append({"x": _numbers(x), "y": _numbers(y), "name": _text(kind), **style, **more})
+            traces.append({"x": numbers(x), "y": numbers(y), "name": _text(kind), **style, **more})
     return [{**trace, "hoverinfo": "skip"} for trace in traces]
 
 
@@ -120,7 +121,7 @@ def _tips(x: Sequence[float], y: Sequence[float], labels: Sequence[str]) -> Json
     """Unseen points that carry the hover text of shapes."""
     texts = [_text(label).replace("\n", "<br>") for label in labels]
     style = {"mode": "markers", "marker": {"opacity": 0, "color": "#27313c"}, "showlegend": False}
-    return {"x": _numbers(x), "y": _numbers(y), "text": texts, "hoverinfo": "text", **style}
+    return {"x": numbers(x), "y": numbers(y), "text": texts, "hoverinfo": "text", **style}
 
 
 @singledispatch
@@ -133,8 +134,8 @@ def draw(chart: Chart) -> Json:
 def _lines(chart: Lines) -> Json:
     data = [
         {
-            "x": _numbers(series.x),
-            "y": _numbers(series.y),
+            "x": numbers(series.x),
+            "y": numbers(series.y),
             "name": _text(series.name),
             "mode": "markers"
             if series.style == "points"
@@ -165,10 +166,10 @@ def _bars(chart: Bars) -> Json:
         {
             "type": "bar",
             "orientation": "h",
-            "x": _numbers(part.values, "f8"),
+            "x": numbers(part.values, "f8"),
             "name": _text(part.name),
             "marker": {"color": part.color},
-            "error_x": {"array": _numbers(part.errors), "visible": bool(part.errors), "color": "#27313c"},
+            "error_x": {"array": numbers(part.errors), "visible": bool(part.errors), "color": "#27313c"},
             "hovertemplate": "%{x:.4~g}",
         }
         for part in chart.parts
@@ -183,7 +184,7 @@ def _heatmap(chart: Heatmap) -> Json:
     names = [_text(row) for row in chart.rows]
     trace = {
         "type": "heatmap",
-        "z": _numbers(chart.shown),
+        "z": numbers(chart.shown),
         "y": names,
         "zmin": 0,
         "zmax": chart.top or 1,
@@ -228,8 +229,8 @@ def _graph(chart: Graph) -> Json:
 
     def lines(edges: Sequence[blocks.Edge], color: str, width: float) -> Json:
         return {
-            "x": _numbers([x for edge in edges for x in (edge.a.x, edge.b.x, gap)]),
-            "y": _numbers([y for edge in edges for y in (edge.a.y, edge.b.y, gap)]),
+            "x": numbers([x for edge in edges for x in (edge.a.x, edge.b.x, gap)]),
+            "y": numbers([y for edge in edges for y in (edge.a.y, edge.b.y, gap)]),
             "mode": "lines",
             "line": {"color": color, "width": width},
             "hoverinfo": "skip",

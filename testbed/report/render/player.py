@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import base64
-
 import numpy as np
 
 from testbed.report import blocks
 from testbed.report.blocks import Playback, Span
-from testbed.report.render.interactive import shade
+from testbed.report.render.interactive import numbers, shade
 from testbed.runfolder import files
 from testbed.runfolder.files import Json
-from testbed.runfolder.tables import Array
 
 
 def pack(playback: Playback) -> Json:
@@ -34,13 +31,9 @@ def pack(playback: Playback) -> Json:
             "shades": [shade(percent / 100) for percent in range(101)],
             "unit": fabric.value_label,
             "peak": peak,
-            "loads": _bytes(np.rint(100 * playback.loads), "u1"),
-            "queues": _bytes(playback.queues, f"u{np.min_scalar_type(peak).itemsize}"),
-            "states": _bytes(playback.marking + 2 * playback.dropping + 4 * playback.paused, "u1"),
+            "loads": numbers(np.rint(100 * playback.loads), "u1"),
+            "queues": numbers(playback.queues, f"u{np.min_scalar_type(peak).itemsize}"),
+            "states": numbers(playback.marking + 2 * playback.dropping + 4 * playback.paused, "u1"),
         }
     )
     return packed
-
-
-def _bytes(values: Array, dtype: str) -> Json:
-    return {"dtype": dtype, "bdata": base64.b64encode(values.astype("<" + dtype).tobytes()).decode()}

@@ -96,14 +96,20 @@ def _links(target: str, topology: Topology) -> tuple[Link, ...]:
     return tuple(port.link for port in topology.ports[names.node(topology, target)].values())
 
 
+def server_named(target: str, topology: Topology) -> str:
+    """The server that `target` names, or that holds the host that it names."""
+    if server := next(
+        (host.server for host in topology.hosts if host.server.lower() == target.lower()), None
+    ):
+        return server
+    if (name := names.node(topology, target)) in topology.switch:
+        raise InputError(f"{name} is a switch, and this kind needs a server. Use down:{name}.")
+    return topology.host[name].server
+
+
 def _server(target: str, topology: Topology, job: Job) -> tuple[str, ...]:
-    """The job's hosts in the server that `target` names, or that holds the host that it names."""
-    server = next((host.server for host in topology.hosts if host.server.lower() == target.lower()), None)
-    if server is None:
-        name = names.node(topology, target)
-        if name in topology.switch:
-            raise InputError(f"{name} is a switch, and this kind needs a server. Use down:{name}.")
-        server = topology.host[name].server
+    """The job's hosts in that server."""
+    server = server_named(target, topology)
     hosts = tuple(
         host.name for host in topology.gpu_hosts if host.server == server and host.name in job.hosts
     )
