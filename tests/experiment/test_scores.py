@@ -206,3 +206,9 @@ def test_the_sketch_follows_a_sprayed_flow(virtual):
 def test_an_estimator_with_no_answer_is_said_to_have_none(virtual, written):
     run = virtual(SKETCH, duration="100us", estimator=written("none.py", "def estimate(s, f):\n    pass\n"))
     assert run.summary["estimates"] == {"count": 0, "unanswered": len(run.table("truth")["flow"])}
+
+
+def test_the_program_that_hpcc_is_advised_to_use_writes_telemetry(virtual):
+    job = {"model": "incast", "size": "64KiB", "cc": "hpcc"}
+    (advice,) = virtual(**job, p4="fabric").summary["verdict"]["advice"]
+    assert virtual(**job, p4=advice.partition("--p4 ")[2].split()[0]).verdict == "faithful"
